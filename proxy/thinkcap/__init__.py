@@ -1,0 +1,1 @@
+"""A thinking budget for llama.cpp that holds, and whose cut re-reads nothing."""
