@@ -1,0 +1,116 @@
+"""The embedded model, as the proxy sees it."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from thinkcap_backends.embedded.child import Child
+from thinkcap_backends.embedded.options import EmbeddedOptions
+from thinkcap_backends.errors import EngineError, EngineLost, Rejected
+from thinkcap_backends.leg import Json, Leg, LegReport, Tokens
+from thinkcap_backends.protocol import Chat, Engine, ModelCard, Seat
+from thinkcap_backends.sampling import logit_biases
+from thinkcap_backends.vocabulary import Vocabulary
+
+
+class EmbeddedEngine(Engine):
+    def __init__(self, options: EmbeddedOptions, child: Child, hello: Json) -> None:
+        super().__init__(_card(options, hello), slots=1)
+        self.child = child
+        self._options = options
+        self._leg_open = False
+
+    @classmethod
+    async def start(cls, options: EmbeddedOptions) -> "EmbeddedEngine":
+        return cls(options, *await Child.start(options))
+
+    async def restart(self) -> None:
+        """Replace the process, and keep the queue of turns."""
+        await self.child.close()
+        self.child, hello = await Child.start(self._options)
+        self._leg_open = False
+        if hello["fingerprint"] != self.card.fingerprint:
+            self.card = _card(self._options, hello)
+
+    async def render(self, chat: Chat) -> str:
+        prompt: str = await self.child.call("render", chat=chat)
+        return prompt
+
+    async def tokenize_each(self, texts: Sequence[str]) -> list[list[int]]:
+        tokens: list[list[int]] = await self.child.call("tokenize", texts=texts)
+        return tokens
+
+    @asynccontextmanager
+    async def seat(self, prompt: Sequence[int]) -> AsyncIterator[Seat]:
+        async with self.slots.take():
+            yield _EmbeddedSeat(self)
+
+    async def run(self, leg: Leg, report: LegReport) -> AsyncGenerator[Tokens, None]:
+        with suppress(Rejected, EngineError):
+            while self._leg_open:  # what is left of an abandoned leg
+                await self._receive(LegReport())
+        sampling = {**leg.sampling, "logit_bias": logit_biases(leg)}
+        fields = {"ids": leg.ids, "limit": leg.limit, "stop": leg.stop, "grammar": leg.grammar}
+        self.child.send("generate", leg=fields | {"sampling": sampling})
+        self._leg_open = True
+        try:
+            while self._leg_open:
+                tokens = await self._receive(report)
+                if tokens.ids:
+                    yield tokens
+        finally:
+            if self._leg_open:
+                self.child.send("abort")
+
+    async def _receive(self, report: LegReport) -> Tokens:
+        tokens = Tokens([])
+        try:
+            messages = await self.child.output()
+        except EngineLost:
+            self._leg_open = False
+            raise
+        for message in messages:
+            if isinstance(message, int):
+                tokens.ids.append(message)
+            elif "logprob" in message:
+                tokens.ids.append(message["id"])
+                tokens.logprobs.append(message)
+            else:
+                self._leg_open = False
+                if "error" in message:
+                    raise (Rejected if message["rejected"] else EngineError)(message["error"])
+                report.timings = message
+                report.reused, report.read = message["cache_n"], message["prompt_n"]
+        return tokens
+
+
+class _EmbeddedSeat:
+    def __init__(self, engine: EmbeddedEngine) -> None:
+        self.report = LegReport()
+        self._engine = engine
+
+    def generate(self, leg: Leg) -> AsyncGenerator[Tokens, None]:
+        self.report = LegReport()
+        return self._engine.run(leg, self.report)
+
+    def stop(self) -> None:
+        self._engine.child.send("stop")
+
+
+def _card(options: EmbeddedOptions, hello: Json) -> ModelCard:
+    pieces = [piece.encode("latin-1") for piece in hello["pieces"]]
+    return ModelCard(
+        name=Path(options.path).name,
+        fingerprint=hello["fingerprint"],
+        vocabulary=Vocabulary(
+            pieces,
+            special={token: pieces[token].decode(errors="replace") for token in hello["special"]},
+            control=frozenset(hello["control"]),
+            ends=frozenset(hello["ends"]),
+            prefix=tuple(hello["prefix"]),
+            pads=hello["pads"],
+        ),
+        template=hello["template"],
+        context=hello["context"],
+        device=hello["device"],
+    )

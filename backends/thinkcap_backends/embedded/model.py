@@ -1,0 +1,138 @@
+"""A GGUF model and its context, loaded through llama.cpp's C interface."""
+
+import ctypes
+import hashlib
+import os
+import re
+from typing import Any
+
+import llama_cpp
+
+from thinkcap_backends.embedded.options import DEFAULT_CONTEXT, EmbeddedOptions
+from thinkcap_backends.errors import SetupError
+from thinkcap_backends.leg import Json
+from thinkcap_backends.protocol import Chat
+from thinkcap_backends.template import ChatTemplate
+
+llama: Any = llama_cpp  # its annotations do not match what ctypes accepts
+
+BATCH = 512
+_ALL_LAYERS = 0x7FFFFFFF
+_LOG_LEVEL_ERROR = 4
+_CONTROL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
+_SPECIAL = _CONTROL | llama.LLAMA_TOKEN_ATTR_USER_DEFINED
+
+_errors: list[str] = []
+
+
+def _keep_errors(level: int, text: bytes, _: object) -> None:
+    if level == _LOG_LEVEL_ERROR and len(_errors) < 8:
+        _errors.append(text.decode(errors="replace").strip())
+
+
+_log_callback = llama.llama_log_callback(_keep_errors)
+llama.llama_log_set(_log_callback, None)
+
+
+class Model:
+    def __init__(self, options: EmbeddedOptions) -> None:
+        llama.llama_backend_init()
+        loading = llama.llama_model_default_params()
+        loading.n_gpu_layers = _ALL_LAYERS if options.gpu_layers is None else options.gpu_layers
+        self.handle = llama.llama_model_load_from_file(os.fsencode(options.path), loading)
+        if not self.handle:
+            raise SetupError(next(iter(_errors), "llama.cpp cannot read it"))
+        self.vocab = llama.llama_model_get_vocab(self.handle)
+        self.pieces = self._read_pieces()
+        self.ends = frozenset(self._tokens(lambda t: llama.llama_vocab_is_eog(self.vocab, t)))
+        self.context = self._new_context(options)
+        self._device = _name_device(options.gpu_layers)
+
+        source = options.template or self.metadata("tokenizer.chat_template")
+        if not source:
+            raise SetupError("it has no chat template, so pass one with --chat-template")
+        self._source = source
+        bos, eos = llama.llama_vocab_bos(self.vocab), llama.llama_vocab_eos(self.vocab)
+        self._prefix = [bos] if llama.llama_vocab_get_add_bos(self.vocab) and bos >= 0 else []
+        self._template = ChatTemplate(source, self._spell(bos), self._spell(eos))
+
+    def describe(self) -> Json:
+        def having(attributes: int) -> list[int]:
+            return self._tokens(lambda t: llama.llama_vocab_get_attr(self.vocab, t) & attributes)
+
+        size = llama.llama_model_size(self.handle)
+        digest = hashlib.sha256(b"\0".join(self.pieces) + f"{self._source}{size}".encode())
+        return {
+            "fingerprint": digest.hexdigest(),
+            "pieces": [piece.decode("latin-1") for piece in self.pieces],
+            "special": having(_SPECIAL),
+            "control": having(_CONTROL),
+            "ends": list(self.ends),
+            "prefix": self._prefix,
+            "pads": self.pieces[self.tokenize("a")[0]].startswith(b" "),
+            "template": self._source,
+            "context": llama.llama_n_ctx(self.context),
+            "device": self._device,
+        }
+
+    def metadata(self, key: str) -> str | None:
+        length = llama.llama_model_meta_val_str(self.handle, key.encode(), None, 0)
+        if length < 0:
+            return None
+        value = ctypes.create_string_buffer(length + 1)
+        llama.llama_model_meta_val_str(self.handle, key.encode(), value, len(value))
+        return value.value.decode()
+
+    def render(self, chat: Chat) -> str:
+        return self._template.render(chat).removeprefix("".join(map(self._spell, self._prefix)))
+
+    def tokenize(self, text: str, *, special: bool = True) -> list[int]:
+        data = text.encode()
+        tokens = (llama.llama_token * (2 * len(data) + 1))()  # each fragment may get a space
+        count = llama.llama_tokenize(
+            self.vocab, data, len(data), tokens, len(tokens), False, special
+        )
+        return list(tokens[:count])
+
+    def _tokens(self, test: Any) -> list[int]:
+        return [token for token, piece in enumerate(self.pieces) if piece and test(token)]
+
+    def _spell(self, token: int) -> str:
+        return self.pieces[token].decode(errors="replace") if token >= 0 else ""
+
+    def _read_pieces(self) -> list[bytes]:
+        buffer = ctypes.create_string_buffer(4096)
+        lengths = (
+            llama.llama_token_to_piece(self.vocab, token, buffer, len(buffer), 0, True)
+            for token in range(llama.llama_vocab_n_tokens(self.vocab))
+        )
+        return [ctypes.string_at(buffer, max(length, 0)) for length in lengths]
+
+    def _new_context(self, options: EmbeddedOptions) -> Any:
+        trained = llama.llama_model_n_ctx_train(self.handle)
+        settings = llama.llama_context_default_params()
+        default = min(trained, DEFAULT_CONTEXT)
+        settings.n_ctx = default if options.context is None else options.context
+        settings.n_batch = settings.n_ubatch = BATCH
+        settings.n_threads = settings.n_threads_batch = options.threads or _default_threads()
+        context = llama.llama_init_from_model(self.handle, settings)
+        if not context:
+            raise SetupError(
+                "its context does not fit in memory, so lower --ctx-size or --gpu-layers"
+            )
+        return context
+
+
+def _default_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    # On a larger machine half of them are usually second threads or efficiency cores.
+    return cores // 2 if cores and cores > 4 else cores or 1
+
+
+def _name_device(gpu_layers: int | None) -> str:
+    if gpu_layers == 0 or not llama.llama_supports_gpu_offload():
+        return "CPU"
+    backends = re.findall(r"(\w+) : ", llama.llama_print_system_info().decode())
+    name = next((backend for backend in backends if backend not in ("CPU", "BLAS")), "GPU")
+    layers = "all" if gpu_layers is None else gpu_layers
+    return f"{'Metal' if name == 'MTL' else name} ({layers} layers)"

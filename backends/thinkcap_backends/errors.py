@@ -1,0 +1,58 @@
+"""Every failure that a client can be told about."""
+
+
+class Failure(Exception):
+    """Carries the HTTP status and the machine-readable code that go with its message."""
+
+    status = 500
+    code = "server_error"
+
+    def __init__(self, message: str, *, param: str | None = None) -> None:
+        super().__init__(message)
+        self.param = param
+
+
+class Rejected(Failure):
+    """The request is at fault, so trying it elsewhere would not help."""
+
+    status = 400
+    code = "invalid_request"
+
+
+class ContextExceeded(Rejected):
+    code = "context_length_exceeded"
+
+
+class NotFound(Rejected):
+    status = 404
+    code = "not_found"
+
+
+class UnknownModel(NotFound):
+    code = "model_not_found"
+
+
+class EngineError(Failure):
+    """The engine answered, but with an error of its own or with nonsense."""
+
+    status = 502
+    code = "upstream_error"
+
+
+class EngineLost(Failure):
+    """The engine cannot be reached, died or stalled. Another may take over."""
+
+    status = 502
+    code = "upstream_unavailable"
+
+
+class Loading(EngineLost):
+    status = 503
+    code = "model_loading"
+
+
+class SetupError(Failure):
+    """Something that the operator has to put right. The message says what to do."""
+
+    status = 503
+    code = "misconfigured"

@@ -1,0 +1,185 @@
+"""HTTP to one upstream. aiohttp's exceptions end here."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import aiohttp
+import orjson
+
+from thinkcap_backends import errors
+from thinkcap_backends.leg import Json
+from thinkcap_backends.sse import EventDecoder
+
+_CONNECT_SECONDS = 5
+_POOLED_CONNECTIONS = 4  # each idle connection pins one of llama-server's threads
+_KEEP_ALIVE_SECONDS = 2  # llama-server closes one after five
+
+
+@dataclass(frozen=True)
+class Relayed:
+    """An upstream's reply to a request that is passed through."""
+
+    status: int
+    headers: Mapping[str, str]
+    body: AsyncIterator[bytes]
+
+
+class Http:
+    def __init__(self, url: str, api_key: str | None, stall_seconds: float) -> None:
+        self.url = url
+        self.stall_seconds = stall_seconds
+        headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+
+        def session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
+            return aiohttp.ClientSession(
+                connector=connector,
+                headers=headers,
+                timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                skip_auto_headers=["Accept-Encoding"],
+                auto_decompress=False,
+            )
+
+        self._pooled = session(
+            aiohttp.TCPConnector(limit=_POOLED_CONNECTIONS, keepalive_timeout=_KEEP_ALIVE_SECONDS)
+        )
+        # llama-server closes a connection after a stream without saying so.
+        self._single_use = session(aiohttp.TCPConnector(limit=0, force_close=True))
+
+    async def close(self) -> None:
+        await self._pooled.close()
+        await self._single_use.close()
+
+    async def read(
+        self, path: str, body: Json | None = None, *, patience: float = 0, pooled: bool = True
+    ) -> bytes:
+        """GET, or POST if there is a body. `patience` is time allowed beyond a stall."""
+        with self._translated():
+            async with asyncio.timeout(self.stall_seconds + patience):
+                try:
+                    response = await self._send(path, body, pooled)
+                except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
+                    if not pooled:
+                        raise
+                    response = await self._send(path, body, pooled=False)  # it had gone stale
+                async with response:
+                    return await response.read()
+
+    async def json(
+        self, path: str, body: Json | None = None, *, patience: float = 0, pooled: bool = True
+    ) -> Any:
+        reply = await self.read(path, body, patience=patience, pooled=pooled)
+        with self._translated():
+            return orjson.loads(reply)
+
+    async def events(
+        self, path: str, body: Json, *, patience: float = 0
+    ) -> AsyncGenerator[list[Json], None]:
+        """POST, and yield the events that arrive together. Closing the generator hangs up.
+
+        `patience` extends the allowed silence for as long as the prompt is being read.
+        """
+        allowed = self.stall_seconds + patience
+        decoder = EventDecoder()
+        with self._translated():
+            async with asyncio.timeout(allowed):
+                response = await self._send(path, body, pooled=False)
+            try:
+                while chunk := await _read_within(response.content, allowed):
+                    events = [orjson.loads(e) for e in decoder.decode(chunk) if e != b"[DONE]"]
+                    failed = events.pop() if events and "error" in events[-1] else None
+                    if events:
+                        if "prompt_progress" not in events[-1]:
+                            allowed = self.stall_seconds
+                        yield events
+                    if failed:
+                        raise self._failure(None, failed)
+            finally:
+                response.close()
+
+    @asynccontextmanager
+    async def relay(
+        self, method: str, path: str, headers: Mapping[str, str], body: bytes
+    ) -> AsyncIterator[Relayed]:
+        async def chunks() -> AsyncIterator[bytes]:
+            with self._translated():
+                async for chunk in response.content.iter_any():
+                    yield chunk
+
+        with self._translated():
+            response = await self._single_use.request(
+                method, self.url + path, headers=headers, data=body or None, allow_redirects=False
+            )
+        try:
+            yield Relayed(response.status, response.headers, chunks())
+        finally:
+            response.close()
+
+    async def _send(self, path: str, body: Json | None, pooled: bool) -> aiohttp.ClientResponse:
+        session = self._pooled if pooled else self._single_use
+        if body is None:
+            response = await session.get(self.url + path, allow_redirects=False)
+        else:
+            payload = aiohttp.BytesPayload(orjson.dumps(body), content_type="application/json")
+            response = await session.post(self.url + path, data=payload, allow_redirects=False)
+        if response.status == 200:
+            return response
+        async with response:
+            reply = await response.read()
+        try:
+            raise self._failure(response.status, orjson.loads(reply))
+        except orjson.JSONDecodeError:
+            raise self._failure(response.status, reply[:200].decode(errors="replace")) from None
+
+    def _failure(self, status: int | None, reply: Any) -> errors.Failure:
+        error = reply.get("error", reply) if isinstance(reply, dict) else reply
+        if not isinstance(error, dict):
+            error = {"message": error}
+        message = str(error.get("message", error))
+        status = status or error.get("code")
+        if {error.get("type"), error.get("code")} & {
+            "exceed_context_size_error",
+            "context_length_exceeded",
+        }:
+            return errors.ContextExceeded(message)
+        if status in (400, 413, 422):
+            return errors.Rejected(message)
+        if status in (401, 403):
+            return errors.SetupError(f"{self.url} refuses the key: check --upstream-api-key")
+        if status == 404:
+            return errors.NotFound(f"{self.url}: {message}")
+        if status == 503:
+            return errors.Loading(f"upstream {self.url} is not ready: {message}")
+        if status in (502, 504):
+            return errors.EngineLost(f"upstream {self.url} is down behind its gateway: {message}")
+        return errors.EngineError(f"upstream {self.url} failed: {message}")
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except aiohttp.ClientConnectorError as error:
+            raise errors.EngineLost(
+                f"cannot connect to upstream {self.url}: start it, or check --upstream"
+            ) from error
+        except TimeoutError as error:
+            raise errors.EngineLost(
+                f"upstream {self.url} has stalled; if it is only slow, raise --stall-timeout"
+            ) from error
+        except (aiohttp.ClientError, ConnectionError) as error:
+            raise errors.EngineLost(f"lost the connection to upstream {self.url}") from error
+        except orjson.JSONDecodeError as error:
+            raise errors.EngineError(f"upstream {self.url} did not answer with JSON") from error
+
+
+async def _read_within(content: aiohttp.StreamReader, seconds: float) -> bytes:
+    async with asyncio.timeout(seconds):
+        return await content.readany()
+
+
+def reading_patience(prompt_tokens: int) -> float:
+    """How long one batch of a prompt may take on a very slow machine, at 4 tokens a second."""
+    return min(prompt_tokens, 2048) / 4

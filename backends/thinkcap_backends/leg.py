@@ -1,0 +1,49 @@
+"""One generation call: what is asked of an engine, and what it gives back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Leg:
+    """Continue `ids` by at most `limit` tokens.
+
+    An engine may stop short of the limit whenever that suits it, unless there is a grammar, which
+    cannot be resumed. It never commits the last token that it made.
+    """
+
+    ids: Sequence[int]
+    limit: int
+    stop: tuple[str, ...] = ()
+    """End after the token that completes one of these texts, and deliver that token."""
+    grammar: str | None = None
+    banned: tuple[int, ...] = ()
+    exact: bool = False
+    """A cut may follow, so every id up to the limit has to arrive."""
+    stoppable: bool = False
+    """A live cut may come, so be ready to stop and drain."""
+    sampling: Mapping[str, Any] = field(default_factory=dict)
+    """Under llama.cpp's names."""
+
+
+@dataclass(slots=True)
+class Tokens:
+    """Everything that arrived together."""
+
+    ids: list[int]
+    logprobs: list[Json] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class LegReport:
+    """The engine's own account of a leg, filled in as it becomes known."""
+
+    reused: int | None = None
+    read: int | None = None
+    timings: Json = field(default_factory=dict)
+    """Under llama.cpp's names."""
+    loss: str | None = None
+    """Why the engine may now hold ids that were never delivered."""

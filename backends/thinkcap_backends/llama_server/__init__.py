@@ -1,0 +1,1 @@
+"""llama-server, driven over token ids."""

@@ -1,0 +1,198 @@
+"""Runs one turn's legs on llama-server, so that each extends what its slot holds."""
+
+import time
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import aclosing, contextmanager
+from typing import TYPE_CHECKING
+
+from thinkcap_backends.errors import EngineLost
+from thinkcap_backends.http import reading_patience
+from thinkcap_backends.leg import Json, Leg, LegReport, Tokens
+from thinkcap_backends.llama_server.drain import Brake, Drain
+from thinkcap_backends.llama_server.recovery import IdRecovery
+from thinkcap_backends.sampling import logit_biases
+from thinkcap_backends.slots import Ticket
+
+if TYPE_CHECKING:
+    from thinkcap_backends.llama_server.engine import LlamaServer
+
+# A stream slows with each token, and a hang-up costs one leg. With the few tokens before its
+# checkpoint, that stays within 2,048.
+LONGEST_LEG = 2040
+# A stream that ends inside a character loses ids, so the last tokens before a cut are not streamed.
+TAIL = 7
+_ONE_BATCH = 2048
+_ARRIVAL_SECONDS = 0.05  # for another turn's request to reach the server
+_ARRIVAL_TOKENS = 128  # more than any engine makes in that time
+_REPLY_FIELDS = ["tokens", "stop", "id_slot", "tokens_predicted", "timings"]
+
+
+class ServerSeat:
+    def __init__(self, engine: "LlamaServer", ticket: Ticket, prompt: Sequence[int]) -> None:
+        self.report = LegReport()
+        self._engine = engine
+        self._traffic = engine.traffic
+        self._ticket = ticket
+        self._prompt_key = self._traffic.note_prompt(prompt)
+        self._slot: int | None = None
+        self._undisturbed_at: int | None = None
+        self._starting = self._stopping = self._hung_up = False
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    async def generate(self, leg: Leg) -> AsyncGenerator[Tokens, None]:
+        if self._hung_up:
+            await self._traffic.slot_released()
+        limit, streamed = self._shape(leg)
+        body = self._body(leg, limit)
+        self.report, self._stopping, self._hung_up = LegReport(), False, False
+        with self._running():
+            if not streamed:
+                yield await self._fetch(body)
+                return
+            drain = self._engine.drain if leg.stoppable and not body.get("ignore_eos") else None
+            async with aclosing(self._stream(body, drain)) as stream:
+                async for tokens in stream:
+                    yield tokens
+
+    def _shape(self, leg: Leg) -> tuple[int, bool]:
+        """How many tokens to ask for, and whether to stream them."""
+        if leg.grammar is not None:
+            return leg.limit, True
+        if self.report.loss and not self._hung_up:  # a short stream could lose the same ids again
+            return min(leg.limit, TAIL), False
+        if not leg.exact:
+            return min(leg.limit, LONGEST_LEG), True
+        if leg.limit > TAIL:
+            return min(leg.limit - TAIL, LONGEST_LEG), True
+        # Only a stream shows progress through a long prompt.
+        long_read = self.report.read is None and len(leg.ids) > _ONE_BATCH
+        return (1, True) if long_read else (leg.limit, False)
+
+    def _body(self, leg: Leg, limit: int) -> Json:
+        body = {
+            **leg.sampling,
+            "prompt": leg.ids,
+            "n_predict": limit,
+            "return_tokens": True,
+            "response_fields": [*_REPLY_FIELDS, "completion_probabilities"],
+        }
+        if self.report.read is not None:
+            body["cache_prompt"] = True
+        if leg.stop:
+            body["stop"] = leg.stop
+            body["preserved_tokens"] = self._engine.control_tokens_in(leg.stop)
+        if leg.grammar is not None:
+            body["grammar"] = leg.grammar
+        if leg.banned:
+            body["logit_bias"] = logit_biases(leg)
+        # The server picks the slot with the longest common prefix. After the same prompt that can
+        # be one that thought further. But a pinned leg skips the cache in RAM, to which any other
+        # launch moves an idle slot.
+        undisturbed = self._undisturbed_at == self._traffic.launches
+        if undisturbed and self._slot is not None and self._traffic.has_twin(self._prompt_key):
+            body["id_slot"] = self._slot
+        return body
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        traffic = self._traffic
+        traffic.launches += 1
+        traffic.running += 1
+        traffic.starting += 1
+        self._starting = True
+        try:
+            yield
+        finally:
+            self._started()
+            traffic.running -= 1
+            self._undisturbed_at = None if traffic.starting else traffic.launches
+            self._ticket.set_busy(False)
+
+    def _started(self) -> None:
+        self._traffic.starting -= self._starting
+        self._starting = False
+
+    async def _fetch(self, body: Json) -> Tokens:
+        reply = await self._engine.client.post(
+            "/completion", body, patience=reading_patience(len(body["prompt"])), pooled=False
+        )
+        self._finish(reply)
+        return Tokens(reply["tokens"], reply.get("completion_probabilities", []))
+
+    async def _stream(self, body: Json, drain: Drain | None) -> AsyncGenerator[Tokens, None]:
+        engine, limit = self._engine, body["n_predict"]
+        recovery = IdRecovery(engine.card.vocabulary, engine.fragments)
+        route, fields = ("/v1/completions", drain.fields) if drain else ("/completion", {})
+        stream = engine.client.events(route, body | fields, reading_patience(len(body["prompt"])))
+        pace = _Pace(self._traffic.seconds_per_token)
+        brake = Brake(engine.client, drain)
+        async with aclosing(stream):
+            async for events in stream:
+                self._started()
+                tokens, final = await self._decode(events, recovery, wrapped=drain is not None)
+                brake.watch(tokens.ids)
+                if tokens.ids:
+                    yield tokens
+                if final:
+                    self._finish(final)
+                    if final["tokens_predicted"] > recovery.delivered:
+                        self.report.loss = "a streamed leg ended inside a character"
+                    return
+                left = limit - recovery.seen
+                reading = not recovery.seen and (self.report.read or 0) > _ARRIVAL_TOKENS
+                lasts = pace.measure(recovery.seen) * left > _ARRIVAL_SECONDS
+                busy = reading or lasts or left > _ARRIVAL_TOKENS
+                self._ticket.set_busy(busy and not self._stopping)
+                if self._stopping and not await brake.pull(events[0].get("id", ""), left):
+                    self._hung_up = True
+                    self.report.loss = "a live cut could not drain, so it hung up"
+                    return
+        raise EngineLost(f"upstream {engine.client.http.url} ended a stream half way")
+
+    async def _decode(
+        self, events: list[Json], recovery: IdRecovery, *, wrapped: bool
+    ) -> tuple[Tokens, Json | None]:
+        """The tokens in these events, and the leg's final event if it is among them."""
+        tokens = Tokens([])
+        for outer in events:
+            event = outer["__verbose"] if wrapped else outer
+            if event["stop"]:
+                return tokens, event
+            if progress := event.get("prompt_progress"):
+                self.report.reused = progress["cache"]
+                self.report.read = progress["total"] - progress["cache"]
+            elif event["tokens"]:
+                ids = recovery.decode(
+                    event["tokens"][0], event["tokens_predicted"], event["content"]
+                )
+                if isinstance(ids, str):
+                    self.report.loss = "the model wrote bytes that are not UTF-8"
+                    ids = await self._engine.tokenize([ids], continues=True)
+                tokens.ids += ids
+                tokens.logprobs += event.get("completion_probabilities", ())
+        return tokens, None
+
+    def _finish(self, final: Json) -> None:
+        timings = final["timings"]
+        self._slot = final["id_slot"]
+        self.report.timings = timings
+        self.report.reused, self.report.read = timings["cache_n"], timings["prompt_n"]
+        if timings["predicted_n"] > 1:
+            self._traffic.seconds_per_token = timings["predicted_ms"] / timings["predicted_n"] / 1e3
+
+
+class _Pace:
+    """Seconds per token: an earlier leg's, until this one has made enough to tell."""
+
+    def __init__(self, estimate: float) -> None:
+        self._estimate = estimate
+        self._first: tuple[int, float] | None = None
+
+    def measure(self, made: int) -> float:
+        if self._first is None and made:
+            self._first = made, time.monotonic()
+        if self._first and made > self._first[0] + TAIL:
+            return (time.monotonic() - self._first[1]) / (made - self._first[0])
+        return self._estimate

@@ -1,0 +1,104 @@
+"""What the proxy asks of a backend: a source offers engines, and an engine offers seats."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from thinkcap_backends.leg import Json, Leg, LegReport, Tokens
+from thinkcap_backends.slots import Slots
+from thinkcap_backends.vocabulary import Vocabulary
+
+_SHIELD = "\x1a"  # no vocabulary merges this control character with its neighbours
+
+
+@dataclass(frozen=True)
+class Chat:
+    """A conversation in OpenAI's chat format, and the variables for its template."""
+
+    messages: Sequence[Json]
+    tools: Sequence[Json] = ()
+    variables: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class ModelCard:
+    name: str
+    fingerprint: str
+    """Equal for two engines if one can continue the other's ids."""
+    vocabulary: Vocabulary
+    template: str
+    context: int
+    device: str
+    mode: Literal["ids", "text"] = "ids"
+    max_tokens: int | None = None
+    """The engine's own limit for requests that name none."""
+    build: str | None = None
+
+
+class Seat(Protocol):
+    """One turn's hold on an engine, from its first leg to its last."""
+
+    report: LegReport
+    """Of the latest leg."""
+
+    def generate(self, leg: Leg) -> AsyncGenerator[Tokens, None]:
+        """Run a leg. Closing the generator abandons it."""
+
+    def stop(self) -> None:
+        """End the running leg soon. What was in flight is still delivered, where it can be."""
+
+
+class Engine(ABC):
+    """One loaded model."""
+
+    def __init__(self, card: ModelCard, slots: int) -> None:
+        self.card = card
+        self.slots = Slots(slots)
+
+    @abstractmethod
+    async def render(self, chat: Chat) -> str:
+        """The prompt up to the assistant's next turn, without the vocabulary's prefix."""
+
+    @abstractmethod
+    def seat(self, prompt: Sequence[int]) -> AbstractAsyncContextManager[Seat]:
+        """Wait for a free slot, first come first served."""
+
+    @abstractmethod
+    async def tokenize_each(self, texts: Sequence[str]) -> list[list[int]]:
+        """Tokenize every text on its own, recognizing special tokens."""
+
+    async def tokenize(self, fragments: Sequence[str], *, continues: bool = False) -> list[int]:
+        """Tokenize a text so that no token spans two of its fragments.
+
+        `continues` says that the text follows other text, as an insertion does.
+        """
+        vocabulary = self.card.vocabulary
+        # A padding tokenizer would put a space into mid-text, so a shield takes it instead.
+        shields = [
+            _SHIELD * (vocabulary.pads and (continues or index > 0))
+            for index in range(len(fragments))
+        ]
+        texts = [shield + fragment for shield, fragment in zip(shields, fragments, strict=True)]
+        ids: list[int] = []
+        for shield, tokens in zip(shields, await self.tokenize_each(texts), strict=True):
+            if shield:
+                tokens = tokens[1 if shield in vocabulary.text(tokens[:1]) else 2 :]
+            ids += tokens
+        return ids
+
+
+class Source(Protocol):
+    """Where engines come from: an upstream's URL, or the embedded engine's process."""
+
+    name: str
+    models: list[Json]
+    """As `/v1/models` lists them, when last seen."""
+
+    async def check(self) -> Engine | None:
+        """Raise unless it can take a request. Return its engine, if it has just one."""
+
+    async def engine(self, model: str | None) -> Engine: ...
+
+    async def close(self) -> None: ...

@@ -1,0 +1,33 @@
+"""What each token id of a model stands for."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+
+class Pieces(Protocol):
+    def __getitem__(self, token: int, /) -> bytes: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    pieces: Pieces
+    """The bytes of each token, with control tokens spelt out."""
+    special: Mapping[int, str]
+    """Tokens that the tokenizer always keeps whole, such as `<think>`."""
+    control: frozenset[int]
+    """The special tokens that are no part of any text, such as `<|im_start|>`."""
+    ends: frozenset[int]
+    """Tokens with which the model ends its turn."""
+    prefix: tuple[int, ...] = ()
+    """What the engine puts before every prompt: a start token, or nothing."""
+    pads: bool = False
+    """The tokenizer puts a space before every text, as SentencePiece does."""
+
+    @cached_property
+    def special_ids(self) -> Mapping[str, int]:
+        return {spelling: token for token, spelling in self.special.items()}
+
+    def text(self, tokens: Iterable[int]) -> str:
+        return b"".join(self.pieces[token] for token in tokens).decode(errors="replace")
