@@ -1,0 +1,85 @@
+"""What a turn tells its client, in no particular dialect."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from thinkcap_backends.leg import Json
+
+Reason = Literal["model", "budget", "reserve", "request", "deadline", "loop", "eos"]
+Finish = Literal["stop", "length", "tool_calls"]
+
+
+@dataclass(slots=True)
+class Thought:
+    text: str
+
+
+@dataclass(slots=True)
+class Answer:
+    text: str
+
+
+@dataclass(slots=True)
+class Markup:
+    """A marker, or the white space around one. Only a raw completion shows it."""
+
+    text: str
+
+
+@dataclass(slots=True)
+class CallStart:
+    id: str
+    name: str
+
+
+@dataclass(slots=True)
+class CallArguments:
+    """More of the open call's arguments, as JSON."""
+
+    text: str
+
+
+@dataclass(slots=True)
+class CallEnd:
+    """The open call is whole. One that never gets this follows again as an `Answer`."""
+
+
+@dataclass(slots=True)
+class Logprobs:
+    entries: list[Json]
+
+
+@dataclass(slots=True)
+class Outcome:
+    """The last event of a turn."""
+
+    finish: Finish = "stop"
+    stop_string: str | None = None
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    completion_tokens: int = 0
+    reasoning_tokens: int = 0
+    mode: Literal["ids", "text", "native"] = "ids"
+    budget: int | None = None
+    ended_by: Reason | None = None
+    overrun: int = 0
+    reused: int | None = None
+    read: int | None = None
+    reread: int = 0
+    """Tokens that the engine had to read again, over all legs."""
+    warning: str | None = None
+    timings: Json = field(default_factory=dict)
+
+
+Text = Thought | Answer | Markup | CallArguments
+Event = Text | CallStart | CallEnd | Logprobs | Outcome
+
+
+def append(events: list[Event], event: Event) -> None:
+    """Add an event, joining text to text of the same kind."""
+    if events and isinstance(event, Text):
+        last = events[-1]
+        if type(last) is type(event):
+            last.text += event.text
+            return
+    events.append(event)

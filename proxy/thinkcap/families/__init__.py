@@ -1,0 +1,1 @@
+"""How models mark their thinking, their answers and their tool calls."""

@@ -1,0 +1,1 @@
+"""GBNF grammars that keep answers and tool calls valid."""

@@ -1,0 +1,87 @@
+"""A schema's regular expression, as a grammar for the inside of a string."""
+
+import re
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Any
+
+from thinkcap.grammar.gbnf import Unsupported, escape, repeated
+
+_parser: Any = import_module("re._parser")  # what `sre_parse` became
+
+Ranges = list[tuple[int, int]]
+
+_EVERYTHING = [(0, 0x10FFFF)]
+_NEEDS_ESCAPE = [(0, 0x1F), (0x22, 0x22), (0x5C, 0x5C), (0xD800, 0xDFFF)]
+_ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"}
+_CATEGORIES = {
+    "DIGIT": [(48, 57)],
+    "SPACE": [(9, 13), (32, 32)],
+    "WORD": [(48, 57), (65, 90), (95, 95), (97, 122)],
+}
+
+
+def translate(pattern: str, *, escaped: bool) -> str:
+    """The whole string has to match. `escaped` is for a string in JSON."""
+    try:
+        return _sequence(_parser.parse(pattern), escaped)
+    except (re.error, TypeError, OverflowError) as error:
+        raise Unsupported(f"the pattern {pattern!r} is not valid: {error}") from error
+
+
+def _sequence(nodes: Iterable[tuple[Any, Any]], escaped: bool) -> str:
+    return " ".join(_node(kind.name, value, escaped) for kind, value in nodes) or '""'
+
+
+def _node(kind: str, value: Any, escaped: bool) -> str:
+    match kind:
+        case "AT" if "BOUNDARY" not in value.name:
+            return '""'
+        case "BRANCH":
+            return f"({' | '.join(_sequence(branch, escaped) for branch in value[1])})"
+        case "SUBPATTERN":
+            return f"({_sequence(value[3], escaped)})"
+        case "MAX_REPEAT" | "MIN_REPEAT":
+            least, most, nodes = value
+            if most > 1 and not nodes.getwidth()[0]:  # llama.cpp takes that for left recursion
+                raise Unsupported("a pattern repeats something that may be empty")
+            return repeated(_sequence(nodes, escaped), least, most)
+    return _characters(_ranges(kind, value), escaped)
+
+
+def _ranges(kind: str, value: Any) -> Ranges:
+    match kind:
+        case "LITERAL":
+            return [(value, value)]
+        case "NOT_LITERAL":
+            return _without(_EVERYTHING, [(value, value)])
+        case "ANY":
+            return _without(_EVERYTHING, [(10, 10)])
+        case "RANGE":
+            return [value]
+        case "CATEGORY":
+            ranges = _CATEGORIES[value.name.rpartition("_")[2]]
+            return _without(_EVERYTHING, ranges) if "NOT" in value.name else ranges
+        case "IN":
+            members = [r for k, v in value if k.name != "NEGATE" for r in _ranges(k.name, v)]
+            return _without(_EVERYTHING, members) if value[0][0].name == "NEGATE" else members
+    raise Unsupported("a pattern uses look-around, a word boundary or a back-reference")
+
+
+def _characters(ranges: Ranges, escaped: bool) -> str:
+    plain = _without(ranges, _NEEDS_ESCAPE if escaped else [(0, 0)])
+    spans = "".join(f"{escape(chr(low))}-{escape(chr(high))}" for low, high in plain)
+    options = [f"[{spans}]"] if plain else []
+    for character, sequence in _ESCAPES.items() if escaped else ():
+        if any(low <= ord(character) <= high for low, high in ranges):
+            options.append(f'"{"".join(map(escape, sequence))}"')
+    if not options:
+        raise Unsupported("a pattern asks for a control character")
+    return f"({' | '.join(options)})"
+
+
+def _without(ranges: Ranges, holes: Ranges) -> Ranges:
+    for start, end in holes:
+        halves = (((low, min(high, start - 1)), (max(low, end + 1), high)) for low, high in ranges)
+        ranges = [(low, high) for half in halves for low, high in half if low <= high]
+    return ranges
