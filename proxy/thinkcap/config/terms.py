@@ -1,0 +1,44 @@
+"""The terms on which one request may think: its own wishes, within the server's settings."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from thinkcap.config.settings import DEFAULT_EFFORTS, Settings
+from thinkcap.request import Request
+
+
+@dataclass(frozen=True)
+class Terms:
+    budget: int | None
+    effort: str | None
+    wrap_up: str
+    grace: int
+    deadline: float | None
+    floor: int
+    loop: bool
+
+
+def terms_for(request: Request, settings: Settings, model: str) -> Terms:
+    sections, wishes = settings.sections_for(model, request.model), request.thinking
+
+    def setting(name: str, wish: Any = None) -> Any:
+        chosen = (section for section in sections[::-1] if name in section.model_fields_set)
+        return getattr(next(chosen, settings), name) if wish is None else wish
+
+    if wishes.budget is None and wishes.effort is not None:
+        budget = (DEFAULT_EFFORTS | settings.efforts)[wishes.effort]
+    else:
+        budget = setting("budget", wishes.budget)
+    grace = setting("grace", wishes.grace)
+    if ceilings := [section.max_budget for section in sections if section.max_budget is not None]:
+        budget = min(ceilings if budget is None else [budget, *ceilings])
+        grace = min(grace, min(ceilings) - budget)
+    return Terms(
+        budget=budget,
+        effort=wishes.effort,
+        wrap_up=setting("wrap_up", wishes.wrap_up),
+        grace=grace if budget else 0,
+        deadline=setting("deadline", wishes.deadline),
+        floor=wishes.floor,
+        loop=not setting("no_loop") if wishes.loop is None else wishes.loop,
+    )

@@ -1,0 +1,34 @@
+"""Sets structlog up to write to stderr."""
+
+import logging
+import sys
+
+import structlog
+from structlog.typing import Processor
+
+
+def configure(log_format: str | None, level: int = logging.INFO) -> None:
+    terminal = sys.stderr.isatty()
+    processors: list[Processor] = [
+        structlog.contextvars.merge_contextvars,
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso"),
+        structlog.processors.format_exc_info,
+    ]
+    if (log_format or ("console" if terminal else "json")) == "json":
+        processors.append(structlog.processors.JSONRenderer())
+    else:
+        # Values are quoted, so that a client's text cannot start a line of its own.
+        processors.append(
+            structlog.dev.ConsoleRenderer(
+                colors=terminal,
+                sort_keys=False,
+                repr_native_str=True,
+                exception_formatter=structlog.dev.plain_traceback,
+            )
+        )
+    structlog.configure(
+        processors=processors,
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )

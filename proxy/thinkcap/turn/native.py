@@ -1,0 +1,152 @@
+"""A turn on the upstream's own chat route, for what token ids cannot carry."""
+
+import time
+from contextlib import aclosing, suppress
+
+from thinkcap.events import (
+    Answer,
+    CallArguments,
+    CallEnd,
+    CallStart,
+    Event,
+    Logprobs,
+    Outcome,
+    Reason,
+    Thought,
+)
+from thinkcap.turn.driver import Emit
+from thinkcap.turn.limits import Limits
+from thinkcap.turn.setup import Setup
+from thinkcap.turn.watches import Deadline
+from thinkcap_backends.errors import EngineLost, NotFound
+from thinkcap_backends.leg import Json
+from thinkcap_backends.llama_server.engine import LlamaServer
+from thinkcap_backends.protocol import Chat
+
+_SLACK = 2  # the server does not say how many tokens were thinking, and a delta is about one
+
+
+class NativeTurn:
+    def __init__(self, setup: Setup, engine: LlamaServer, emit: Emit) -> None:
+        self.thought_tokens = 0
+        self.limits: Limits | None = None
+        self._setup = setup
+        self._engine = engine
+        self._emit = emit
+        self._outcome = Outcome(mode="native")
+        self._thought: list[str] = []
+        self._answering = self._in_call = self._finished = False
+        self._wanted_cut: Reason | None = None
+
+    @property
+    def may_think(self) -> bool:
+        return not self._answering and self._engine.has_control
+
+    def cut(self, reason: Reason) -> None:
+        self._wanted_cut = self._wanted_cut or reason
+
+    async def run(self) -> Outcome:
+        setup, engine = self._setup, self._engine
+        request, seconds = setup.request, setup.terms.deadline
+        rendered = await engine.render(Chat(request.messages, request.tools, setup.variables))
+        limits = self.limits = setup.limits(len(await engine.tokenize([rendered])))
+        deadline = None if seconds is None else Deadline(seconds)
+        async with aclosing(engine.chat(self._body(limits))) as stream:
+            async for chunks in stream:
+                self._emit([event for chunk in chunks for event in self._read(chunk)])
+                if not self._thought or self._answering or self._outcome.ended_by:
+                    continue
+                if deadline and deadline.fires(0, time.monotonic()):
+                    self.cut(deadline.reason)
+                with suppress(NotFound):
+                    if self._wanted_cut and await engine.client.end_reasoning(chunks[0]["id"]):
+                        self._outcome.ended_by = self._wanted_cut
+        if not self._finished:
+            raise EngineLost(f"upstream {engine.card.device} ended a stream half way")
+        await self._count_thinking(limits)
+        return self._outcome
+
+    def _body(self, limits: Limits) -> Json:
+        request, wrap_up = self._setup.request, self._setup.terms.wrap_up
+        body = {
+            **request.sampling,
+            "messages": request.messages,
+            "chat_template_kwargs": self._setup.variables,
+            "stop": request.stop,
+            "max_tokens": max(limits.max_tokens, 1),
+            "stream_options": {"include_usage": True},
+            "reasoning_budget_tokens": limits.thinking,
+            "thinking_budget_tokens": limits.thinking,  # the older name
+            "reasoning_budget_message": f"\n\n{wrap_up}" if wrap_up and limits.thinking else "",
+            "reasoning_control": True,
+        }
+        if request.tools:
+            # The server takes no named choice, so it is offered only that tool.
+            body["tools"] = [
+                tool
+                for tool in request.tools
+                if request.tool_name in (None, tool["function"]["name"])
+            ]
+            body["tool_choice"] = request.tool_choice
+            if not request.parallel_calls:
+                body["parallel_tool_calls"] = False
+        if request.schema is not None:
+            body["response_format"] = {
+                "type": "json_schema",
+                "json_schema": {"schema": request.schema},
+            }
+        if request.grammar:
+            body["grammar"] = request.grammar
+        return body
+
+    def _read(self, chunk: Json) -> list[Event]:
+        outcome = self._outcome
+        if usage := chunk.get("usage"):
+            outcome.prompt_tokens = usage["prompt_tokens"]
+            outcome.completion_tokens = usage["completion_tokens"]
+        if timings := chunk.get("timings"):
+            outcome.timings, outcome.cached_tokens = timings, timings.get("cache_n", 0)
+        events: list[Event] = []
+        for choice in chunk.get("choices", ()):
+            events += self._read_delta(choice["delta"])
+            if logprobs := choice.get("logprobs"):
+                events.append(Logprobs(logprobs["content"]))
+            if finish := choice.get("finish_reason"):
+                outcome.finish, self._finished = finish, True
+                if self._in_call and finish != "length":
+                    events.append(CallEnd())
+        return events
+
+    def _read_delta(self, delta: Json) -> list[Event]:
+        events: list[Event] = []
+        if thought := delta.get("reasoning_content"):
+            self._thought.append(thought)
+            self.thought_tokens += 1
+            events.append(Thought(thought))
+        if answer := delta.get("content"):
+            self._answering = True
+            events.append(Answer(answer))
+        for call in delta.get("tool_calls") or ():
+            function, self._answering = call.get("function", {}), True
+            if "name" in function:
+                events += [CallEnd()] * self._in_call
+                events.append(CallStart(call["id"], function["name"]))
+                self._in_call = True
+            if function.get("arguments"):
+                events.append(CallArguments(function["arguments"]))
+        return events
+
+    async def _count_thinking(self, limits: Limits) -> None:
+        outcome, wrap_up = self._outcome, self._setup.terms.wrap_up
+        whole = "".join(self._thought).rstrip()
+        thought = whole.removesuffix(wrap_up.strip()).rstrip()
+        recount = len(await self._engine.tokenize([thought], continues=True)) if thought else 0
+        outcome.reasoning_tokens = min(recount, outcome.completion_tokens)
+        outcome.budget = limits.thinking
+        near = abs(self.thought_tokens - limits.thinking) <= _SLACK
+        if thought and not outcome.ended_by:
+            outcome.ended_by = limits.reason if thought != whole or near else "model"
+        if outcome.ended_by == limits.reason:
+            outcome.reasoning_tokens = limits.thinking
+        elif self.thought_tokens > limits.thinking + _SLACK:
+            outcome.warning = "the upstream's own budget did not hold on this model"

@@ -1,0 +1,274 @@
+"""Turns tokens into what the client sees, and counts the ones that are thinking."""
+
+import codecs
+from collections.abc import Callable, Sequence
+
+from thinkcap import events
+from thinkcap.events import Answer, CallEnd, Event, Markup, Thought
+from thinkcap.families.calls import CallReader
+from thinkcap.families.scanner import Scanner
+from thinkcap.families.tools import Toolset
+from thinkcap.turn.alphabet import spell
+from thinkcap.turn.markers import Markers, Role, Zone
+
+_Decoder = codecs.getincrementaldecoder("utf-8")
+_RECENT = 8
+
+
+class Reader:
+    def __init__(
+        self,
+        markers: Markers,
+        zone: Zone,
+        *,
+        stop: Sequence[str] = (),
+        tools: Toolset | None = None,
+        new_id: Callable[[], str] = str,
+    ) -> None:
+        self.events: list[Event] = []
+        self.thought_tokens = 0
+        self.recent_thought = ""
+        self.replied = False
+        """Whether there is any answer or call."""
+        self.calls = 0
+        self.call: CallReader | None = None
+        self.just_closed = False
+        """The last token completed the end marker."""
+        self.stop_string: str | None = None
+        self.muted = False
+        """Drop text outside the thinking, because a grammar is about to write the answer."""
+        self.literal = False
+        """An answer that begins now is under a grammar."""
+
+        self._markers = markers
+        self._alphabet = markers.alphabet
+        self._pieces = markers.alphabet.vocabulary.pieces
+        self._tools, self._new_id = tools, new_id
+        self._stops = Scanner(stop) if stop else None
+        self._decoder = _Decoder("replace")
+        self._maybe_marker = self._maybe_stop = self._blank = ""
+        self._maybe_marker_tokens = 0
+        self._draft: CallReader | None = None
+        self._tokens_before_draft = 0
+        self._after_marker = zone is Zone.THOUGHT
+        self._enter(zone)
+
+    @property
+    def inside_marker(self) -> bool:
+        return bool(self._maybe_marker)
+
+    @property
+    def settled(self) -> bool:
+        """The text so far ends neither inside a character nor inside what may be a marker."""
+        return not self._maybe_marker and not self._decoder.getstate()[0]
+
+    @property
+    def at_line_end(self) -> bool:
+        return self.zone is Zone.THOUGHT and self._blank != ""
+
+    @property
+    def has_draft(self) -> bool:
+        """Whether a drafted call would stand if the turn ended now."""
+        return self._draft is not None or self.zone is Zone.DRAFT
+
+    def take(self) -> list[Event]:
+        taken, self.events = self.events, []
+        return taken
+
+    def decode(self, token: int) -> None:
+        """Read a token that the model made."""
+        if wrapped := self._alphabet.wrapped.get(token):
+            text = self._decoder.decode(b"", final=True) + wrapped
+        else:
+            text = self._decoder.decode(self._pieces[token])
+        if self.zone is Zone.THOUGHT or self.zone is Zone.DRAFT:
+            self.thought_tokens += 1
+            self._maybe_marker_tokens += 1
+        self._scan(text)
+
+    def write(self, markers: str) -> None:
+        """Read markers that we inserted."""
+        self.settle()
+        self._scan(self._alphabet.mark(markers), final=True)
+
+    def quote(self, thought: str) -> None:
+        """Read thinking that we inserted. It holds no marker, whatever it looks like."""
+        self.settle()
+        self._text(thought)
+
+    def settle(self) -> None:
+        """Nothing will complete a character or a marker that has begun."""
+        if not self.settled:
+            self._scan(self._decoder.decode(b"", final=True), final=True)
+
+    def begin_literal(self) -> None:
+        self.literal, self.muted = True, False
+        if self.zone is Zone.ANSWER:
+            self._enter(Zone.LITERAL)
+
+    def reject_draft(self) -> None:
+        if self.call and self.zone is Zone.DRAFT:
+            self._draft, self.call = self.call, None
+            self._enter(Zone.THOUGHT)
+        if draft := self._draft:
+            self._draft = None
+            self._emit(Thought(self._blank * (self.zone is Zone.THOUGHT) + draft.written))
+            self._blank = ""
+
+    def flush(self) -> None:
+        """The turn is over, so a draft that nothing followed was the real call."""
+        self.settle()
+        if self.has_draft:
+            self.thought_tokens = self._tokens_before_draft
+            self.call, self._draft, self.zone = self.call or self._draft, None, Zone.CALL
+        if self.call:
+            self._end_call()
+        if self.zone is Zone.BETWEEN:
+            self._drop_blank()
+        elif self._blank:
+            (self._emit_thought if self.zone is Zone.THOUGHT else self._emit_answer)(self._blank)
+        self._emit_answer("", final=True)
+
+    def _enter(self, zone: Zone) -> None:
+        self.zone = Zone.LITERAL if zone is Zone.ANSWER and self.literal else zone
+        self._scanner = self._markers.scanners[self.zone]
+
+    def _scan(self, text: str, *, final: bool = False) -> None:
+        self.just_closed = False
+        rest = self._maybe_marker + text
+        while rest and self.stop_string is None:
+            zone = self.zone
+            plain, marker, rest = self._scanner.split(rest, final=final)
+            if plain:
+                # A token that is partly thought counts; one that is all marker does not.
+                self._maybe_marker_tokens = int(len(rest) + len(marker or "") >= len(text))
+                self._text(plain)
+            if marker and self.zone is not zone:  # the text led to where other markers count
+                rest = marker + rest
+            elif marker:
+                self._marker(marker)
+            elif self.zone is zone:
+                break
+        self._maybe_marker = rest
+        if not rest:
+            self._maybe_marker_tokens = 0
+
+    def _marker(self, marker: str) -> None:
+        role, zone = self._markers.roles[marker], self.zone
+        thinking = zone in (Zone.THOUGHT, Zone.DRAFT)
+        if role is Role.CALL:
+            self._begin_call(spell(marker), thinking)
+        else:
+            self.thought_tokens -= self._maybe_marker_tokens * thinking
+            self._change_zone(role, thinking)
+            self._drop_blank()
+            self._emit(Markup(spell(marker)))
+        self._maybe_marker_tokens = 0
+
+    def _change_zone(self, role: Role, thinking: bool) -> None:
+        if self.call and thinking and self.call.calls and not self.call.in_arguments:
+            self._draft, self.call = self.call, None
+        elif thinking or role is Role.START:
+            self.reject_draft()
+        elif self.call:
+            self._end_call()
+        if role is Role.START:
+            self._emit_answer("", final=True)
+            self._enter(Zone.THOUGHT)
+        elif role is Role.ANSWER:
+            self._enter(Zone.ANSWER)
+        elif role is Role.END and (thinking or self._markers.channels):
+            self._enter(Zone.BETWEEN)
+            self.just_closed = thinking
+        self._after_marker = self.zone is not Zone.ANSWER or not self.replied
+
+    def _begin_call(self, opener: str, thinking: bool) -> None:
+        assert self._tools
+        if thinking:
+            self._tokens_before_draft = self.thought_tokens - self._maybe_marker_tokens
+        else:
+            self.reject_draft()
+            self._drop_blank()
+            self._emit_answer("", final=True)
+        self.call = CallReader(self._tools, opener, self._new_id)
+        self._enter(Zone.DRAFT if thinking else Zone.CALL)
+
+    def _text(self, text: str) -> None:
+        if self.call:
+            self._call_text(self.call, spell(text))
+        elif self.zone is Zone.THOUGHT:
+            self._emit_thought(self._trimmed(self._alphabet.show(text)))
+        elif self.muted:
+            self._emit(Markup(spell(text)))
+        elif self.zone is Zone.LITERAL:
+            self._emit_answer(self._alphabet.show(text))
+        elif self.zone is Zone.BETWEEN and not self._alphabet.show(text).strip():
+            self._blank += self._alphabet.show(text)
+        else:
+            self.reject_draft()
+            self._enter(Zone.ANSWER)
+            self._emit_answer(self._trimmed(self._alphabet.show(text)))
+
+    def _trimmed(self, text: str) -> str:
+        """Drop newlines that follow a marker, and hold back those that may precede one."""
+        text = self._blank + text
+        if self._after_marker:
+            kept = text.lstrip("\n")
+            self._blank = text[: len(text) - len(kept)]
+            self._drop_blank()
+            text, self._after_marker = kept, not kept
+        body = text.rstrip("\n")
+        self._blank = text[len(body) :]
+        return body
+
+    def _drop_blank(self) -> None:
+        if self._blank:
+            self._emit(Markup(self._blank))
+            self._blank = ""
+
+    def _call_text(self, call: CallReader, text: str) -> None:
+        call.decode(text)
+        if self.zone is Zone.DRAFT:
+            if call.done:  # the thinking went on, so it was no more than a draft
+                self.reject_draft()
+        elif call.done:
+            self._end_call()
+        else:
+            self._pass_on(call)
+
+    def _end_call(self) -> None:
+        call, self.call = self.call, None
+        assert call
+        if not call.done:
+            call.flush()
+        self._pass_on(call)
+        self._enter(Zone.ANSWER)
+        self._after_marker, self._blank = False, ""
+        if call.rest.strip():
+            self._emit_answer(call.rest.lstrip("\n"))
+
+    def _pass_on(self, call: CallReader) -> None:
+        for event in call.events:
+            self.calls += isinstance(event, CallEnd)
+            self.replied = True
+            self._emit(event)
+        call.events = []
+
+    def _emit_thought(self, text: str) -> None:
+        self.recent_thought = (self.recent_thought + text)[-_RECENT:]
+        if text:
+            self._emit(Thought(text))
+
+    def _emit_answer(self, text: str, *, final: bool = False) -> None:
+        if self._stops and self.stop_string is None:
+            text, self.stop_string, self._maybe_stop = self._stops.split(
+                self._maybe_stop + text, final=final
+            )
+        elif self.stop_string is not None:
+            return
+        if text:
+            self.replied = self.replied or not text.isspace()
+            self._emit(Answer(text))
+
+    def _emit(self, event: Event) -> None:
+        events.append(self.events, event)

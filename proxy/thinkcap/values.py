@@ -1,0 +1,60 @@
+"""Numbers and names as people write them, in a request or in the settings."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, ValidationError
+
+_LARGEST = 2**31 - 1
+_GROUPED = re.compile(r"\d{1,3}(,\d{3})+")
+
+
+def _no_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it should be a number, not true or false")
+    if isinstance(value, str) and _GROUPED.fullmatch(value.strip()):
+        return value.replace(",", "")
+    return value
+
+
+def _none_for_no_limit(value: Any) -> Any:
+    word = str(value).strip().lower()
+    return None if word in ("-1", "-1.0", "none", "null", "unlimited", "all") else value
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Numeric = BeforeValidator(_no_boolean)
+Lower = BeforeValidator(_lower)
+Integer = Annotated[int, Field(ge=-_LARGEST, le=_LARGEST), Numeric]
+Number = Annotated[float, Field(allow_inf_nan=False), Numeric]
+Count = Annotated[int, Field(ge=0, le=_LARGEST), Numeric]
+Limit = Annotated[Count | None, BeforeValidator(_none_for_no_limit)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), Numeric]
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f"; did you mean {close[0]!r}?" if close else ""
+
+
+def first_problem(error: ValidationError) -> tuple[str, str]:
+    """Where the first mistake is, such as `messages[0].role`, and what it is."""
+    # Of the branches of a union, the one that got furthest is the one that was meant.
+    problems = error.errors(include_url=False)
+    same_field = (p for p in problems if p["loc"][:1] == problems[0]["loc"][:1])
+    problem = max(same_field, key=lambda p: len(p["loc"]))
+    steps = [
+        f"[{step}]" if isinstance(step, int) else f".{step}"
+        for step in problem["loc"]
+        if not re.fullmatch(
+            r"str|int|bool|float|constrained-\w+|.*\[.*\]|[A-Z][a-z]+\w*", str(step)
+        )
+    ]
+    message = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    message = re.sub(r"a valid dictionary( or instance of \w+)?", "an object", message)
+    return "".join(steps).lstrip("."), message[0].lower() + message[1:]
