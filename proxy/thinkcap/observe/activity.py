@@ -3,9 +3,8 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Protocol
 
 import structlog
@@ -39,6 +38,7 @@ class Run:
     owner: str = ""
     model: str = ""
     build: str | None = None
+    prompt_tokens: int = 0
     started: float = field(default_factory=time.monotonic)
     turn: Steerable | None = None
     ledger: Ledger | None = None
@@ -76,28 +76,30 @@ class Ended:
 
 class Activity:
     def __init__(self, metrics: Metrics) -> None:
-        self.running: dict[Run, None] = {}
+        self.running: dict[Run, asyncio.Task[None]] = {}
         self.recent: deque[Ended] = deque(maxlen=_RECENT)
         self._metrics = metrics
+        metrics.gauge("running_turns", "Turns that hold a slot", partial(self._count, False))
+        metrics.gauge("queued_turns", "Turns that wait for a slot", partial(self._count, True))
+
+    def _count(self, waiting: bool) -> int:
+        return sum(run.waiting == waiting for run in self.running)
 
     def find(self, owner: str, response_id: str) -> list[Run]:
         return [run for run in self.running if (run.owner, run.id) == (owner, response_id)]
 
-    @contextmanager
-    def track(self, run: Run) -> Iterator[None]:
-        self.running[run] = None
-        problem = "server_error"
-        try:
-            yield
-        except asyncio.CancelledError:
-            problem = "abandoned"
-            raise
-        except Failure as failure:
-            problem = failure.code
-            raise
-        finally:
-            del self.running[run]
-            self._record(run, None if run.outcome else problem)
+    def enter(self, run: Run, task: asyncio.Task[None]) -> None:
+        self.running[run] = task
+        task.add_done_callback(partial(self._leave, run))
+
+    def _leave(self, run: Run, task: asyncio.Task[None]) -> None:
+        del self.running[run]
+        if task.cancelled():
+            self._record(run, "abandoned")
+        elif error := task.exception():
+            self._record(run, error.code if isinstance(error, Failure) else Failure.code)
+        else:
+            self._record(run, None)
 
     def _record(self, run: Run, problem: str | None) -> None:
         seconds, outcome, ledger = time.monotonic() - run.started, run.outcome, run.ledger

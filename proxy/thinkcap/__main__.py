@@ -1,0 +1,5 @@
+import sys
+
+from thinkcap.cli import main
+
+sys.exit(main())
