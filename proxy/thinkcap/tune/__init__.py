@@ -1,0 +1,1 @@
+"""`thinkcap tune`: which budget suits a set of questions."""
