@@ -47,3 +47,9 @@ class LegReport:
     """Under llama.cpp's names."""
     loss: str | None = None
     """Why the engine may now hold ids that were never delivered."""
+
+    def include(self, earlier: "LegReport") -> None:
+        """Add what a call that prepared this leg has read."""
+        if self.read is not None and earlier.read is not None:
+            self.reused, self.read = earlier.reused, self.read + earlier.read
+            self.timings = self.timings | {"prompt_n": self.read}

@@ -25,7 +25,9 @@ class TokenizerFiles:
 
         try:
             path = _locate(location)
-            self.tokenizer = Tokenizer.from_file(str(path))
+            loaded = Tokenizer.from_file(str(path))
+            # From version 1 on, only a compiled tokenizer can encode.
+            self.tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded
         except Exception as error:  # the library raises nothing more specific
             reason = str(error).partition("\n")[0]
             raise SetupError(f"cannot load --tokenizer {location}: {reason}") from error

@@ -36,6 +36,12 @@ class Upstream:
         self._engines: dict[str | None, tuple[object, Engine]] = {}
         self._learning = asyncio.Lock()
 
+    @property
+    def only_engine(self) -> Engine | None:
+        """The engine last seen, unless this is a router."""
+        known = self._engines.get(None)
+        return known[1] if known else None
+
     async def close(self) -> None:
         await self.http.close()
 

@@ -58,11 +58,9 @@ class Profile:
         traits = await asyncio.to_thread(detect, card.template, card.vocabulary.special_ids)
         profile = cls(card, replace(traits, family=family, thinks=True) if family else traits)
         if profile.family:
-            inserts = {
-                name: Insert(text, await engine.tokenize([text], continues=True) if text else ())
-                for name, text in Script.texts(profile.family).items()
-            }
-            profile.script = Script(profile.family, **inserts)
+            profile.script = await Script.write(
+                profile.family, lambda text: engine.tokenize([text], continues=True)
+            )
         log.info(
             "model",
             name=card.name,

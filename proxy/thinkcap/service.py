@@ -19,7 +19,7 @@ from thinkcap.turn.machine import Turn
 from thinkcap.turn.native import NativeTurn
 from thinkcap.turn.setup import Setup
 from thinkcap_backends.errors import Rejected
-from thinkcap_backends.leg import Json
+from thinkcap_backends.leg import Json, LegReport
 from thinkcap_backends.llama_server.engine import LlamaServer
 from thinkcap_backends.pool import Conversation, Lease, Pool
 from thinkcap_backends.protocol import Engine
@@ -78,6 +78,7 @@ class Service:
         prompt = await prompts.build(request, setup.variables)
         turn = await setup.turn(prompt)
         driver = Driver(turn, lease, request.sampling, emit)
+        run.prompt_tokens = len(prompt.ids)
         run.attach(turn, driver.ledger)
         await driver.run(request.grammar)
         prompts.remember(prompt, turn.ids[len(prompt.ids) :])
@@ -86,7 +87,7 @@ class Service:
 
 def _outcome(setup: Setup, turn: Turn, ledger: Ledger) -> Outcome:
     assert turn.finish
-    after_cut, unenforced = ledger.after_cut, setup.profile.warning
+    after_cut, unenforced = ledger.after_cut or LegReport(), setup.profile.warning
     return Outcome(
         finish=turn.finish,
         stop_string=turn.reader.stop_string,
@@ -98,8 +99,8 @@ def _outcome(setup: Setup, turn: Turn, ledger: Ledger) -> Outcome:
         budget=None if unenforced else turn.limits.thinking,
         ended_by=turn.ended_by,
         overrun=turn.overrun,
-        reused=after_cut and after_cut.reused,
-        read=after_cut and after_cut.read,
+        reused=after_cut.reused,
+        read=after_cut.read,
         reread=ledger.reread,
         warning=unenforced if setup.terms.budget is not None else None,
         timings=ledger.timings,

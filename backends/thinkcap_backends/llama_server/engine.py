@@ -73,7 +73,11 @@ class LlamaServer(Engine):
     @asynccontextmanager
     async def seat(self, prompt: Sequence[int]) -> AsyncIterator[Seat]:
         async with self.slots.take() as ticket:
-            yield ServerSeat(self, ticket, prompt)
+            seat = ServerSeat(self, ticket, prompt)
+            try:
+                yield seat
+            finally:
+                seat.leave()
 
     async def chat(self, body: Json) -> AsyncGenerator[list[Json], None]:
         """Stream from the server's own chat route."""

@@ -24,6 +24,9 @@ TAIL = 7
 _ONE_BATCH = 2048
 _ARRIVAL_SECONDS = 0.05  # for another turn's request to reach the server
 _ARRIVAL_TOKENS = 128  # more than any engine makes in that time
+# Older servers parse even raw output as a chat message, and fail or crash if it begins inside a
+# character. This parser accepts anything, and costs nothing.
+_NO_PARSER = '{"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0}'
 _REPLY_FIELDS = ["tokens", "stop", "id_slot", "tokens_predicted", "timings"]
 
 
@@ -36,6 +39,9 @@ class ServerSeat:
         self._prompt_key = self._traffic.note_prompt(prompt)
         self._slot: int | None = None
         self._undisturbed_at: int | None = None
+        self._held: int | None = None
+        """How many ids the slot holds."""
+        self._only_prompt = False
         self._starting = self._stopping = self._hung_up = False
 
     def stop(self) -> None:
@@ -46,15 +52,40 @@ class ServerSeat:
             await self._traffic.slot_released()
         limit, streamed = self._shape(leg)
         body = self._body(leg, limit)
+        detour = await self._detour(body) if self._adds_nothing(leg.ids) else None
         self.report, self._stopping, self._hung_up = LegReport(), False, False
+        self._held = None
         with self._running():
             if not streamed:
                 yield await self._fetch(body)
-                return
-            drain = self._engine.drain if leg.stoppable and not body.get("ignore_eos") else None
-            async with aclosing(self._stream(body, drain)) as stream:
-                async for tokens in stream:
-                    yield tokens
+            else:
+                drain = self._engine.drain if leg.stoppable and not body.get("ignore_eos") else None
+                async with aclosing(self._stream(body, drain)) as stream:
+                    async for tokens in stream:
+                        yield tokens
+        if detour:
+            self.report.include(detour)
+
+    def leave(self) -> None:
+        if self._held is not None and self._only_prompt:
+            self._traffic.bare_prompts.append(self._held)
+
+    def _adds_nothing(self, ids: Sequence[int]) -> bool:
+        if self._held is None and len(ids) in self._traffic.bare_prompts:
+            self._traffic.bare_prompts.remove(len(ids))
+            return True
+        return len(ids) == self._held
+
+    async def _detour(self, body: Json) -> LegReport:
+        """A prompt that equals what the slot holds needs a rollback by one token.
+
+        On a hybrid model older servers abort at that, so roll back with another last token first.
+        """
+        *ids, last = body["prompt"]
+        self.report = LegReport()
+        with self._running():
+            await self._fetch(body | {"prompt": [*ids, last - 1 if last else 1], "n_predict": 1})
+        return self.report
 
     def _shape(self, leg: Leg) -> tuple[int, bool]:
         """How many tokens to ask for, and whether to stream them."""
@@ -76,6 +107,7 @@ class ServerSeat:
             "prompt": leg.ids,
             "n_predict": limit,
             "return_tokens": True,
+            "chat_parser": _NO_PARSER,
             "response_fields": [*_REPLY_FIELDS, "completion_probabilities"],
         }
         if self.report.read is not None:
@@ -122,10 +154,10 @@ class ServerSeat:
         return Tokens(reply["tokens"], reply.get("completion_probabilities", []))
 
     async def _stream(self, body: Json, drain: Drain | None) -> AsyncGenerator[Tokens, None]:
-        engine, limit = self._engine, body["n_predict"]
+        engine, limit, prompt_length = self._engine, body["n_predict"], len(body["prompt"])
         recovery = IdRecovery(engine.card.vocabulary, engine.fragments)
         route, fields = ("/v1/completions", drain.fields) if drain else ("/completion", {})
-        stream = engine.client.events(route, body | fields, reading_patience(len(body["prompt"])))
+        stream = engine.client.events(route, body | fields, reading_patience(prompt_length))
         pace = _Pace(self._traffic.seconds_per_token)
         brake = Brake(engine.client, drain)
         async with aclosing(stream):
@@ -146,7 +178,7 @@ class ServerSeat:
                 busy = reading or lasts or left > _ARRIVAL_TOKENS
                 self._ticket.set_busy(busy and not self._stopping)
                 if self._stopping and not await brake.pull(events[0].get("id", ""), left):
-                    self._hung_up = True
+                    self._hung_up, self._held = True, prompt_length + recovery.seen
                     self.report.loss = "a live cut could not drain, so it hung up"
                     return
         raise EngineLost(f"upstream {engine.client.http.url} ended a stream half way")
@@ -177,6 +209,8 @@ class ServerSeat:
     def _finish(self, final: Json) -> None:
         timings = final["timings"]
         self._slot = final["id_slot"]
+        self._held = timings["cache_n"] + timings["prompt_n"] + final["tokens_predicted"] - 1
+        self._only_prompt = final["tokens_predicted"] == 1
         self.report.timings = timings
         self.report.reused, self.report.read = timings["cache_n"], timings["prompt_n"]
         if timings["predicted_n"] > 1:

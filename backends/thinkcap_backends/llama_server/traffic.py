@@ -15,6 +15,8 @@ class Traffic:
     def __init__(self, client: Client, slots: int) -> None:
         self._client = client
         self._recent_prompts: deque[int] = deque(maxlen=4 * slots)
+        self.bare_prompts: deque[int] = deque(maxlen=4 * slots)
+        """The lengths of prompts that a slot was left holding with nothing after them."""
         self.running = 0
         """Legs that have been sent and have not ended."""
         self.starting = 0

@@ -55,9 +55,8 @@ class CallReader:
             yield from self._call()
             if syntax.closer and (yield from cursor.accept(syntax.closer)):
                 self._mark_used()
-            elif self._tools.parallel and syntax.between is not None:
-                if (yield from cursor.accept(syntax.between)):
-                    continue
+            elif self._tools.several and (yield from cursor.accept(syntax.between or "")):
+                continue
             # Only what comes after the white space shows whether the calls were the last word.
             yield from cursor.take_while(str.isspace)
             return

@@ -102,7 +102,7 @@ _TABLE = (
         "</think>",
         answers=("<response>",),
         ignored=("</response>",),
-        signs=("<think>", "<response>"),
+        signs=("<think></think>", "<response></response>"),
     ),
     Family(
         "inkling",

@@ -26,6 +26,11 @@ class Toolset:
     """The parameters of each tool that may be called."""
     parallel: bool = True
 
+    @property
+    def several(self) -> bool:
+        """Whether one call may follow another."""
+        return self.parallel and self.syntax.between is not None
+
     def types(self, tool: str, parameter: str) -> set[str]:
         """The JSON types that a parameter may have; none if the schema does not say."""
         root = self.schemas.get(tool, {})

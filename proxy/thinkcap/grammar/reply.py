@@ -52,14 +52,14 @@ class _Calls:
     def __init__(self, grammar: Grammar, tools: Toolset) -> None:
         self._grammar = grammar
         self._syntax = tools.syntax
-        self._parallel = tools.parallel and tools.syntax.between is not None
+        self._several = tools.several
         self._arguments = {name: self._read(schema) for name, schema in tools.schemas.items()}
 
     def section(self, opener: str, written: str) -> str | None:
         if not (first := self._call(opener, written)):
             return None
         more = f"({_loose(self._syntax.between or '')} {self._call(opener, '')})*"
-        return f"{first} {more if self._parallel else ''} {_loose(self._syntax.closer)}"
+        return f"{first} {more if self._several else ''} {_loose(self._syntax.closer)}"
 
     def _call(self, opener: str, written: str) -> str | None:
         options = [

@@ -202,7 +202,7 @@ class Values:
 def _merge(base: Json, other: Any) -> Json:
     if other is True:
         return base
-    merged = base | other
+    merged: Json = base | other
     if "properties" in merged:
         merged["properties"] = base.get("properties", {}) | other.get("properties", {})
     if "required" in merged:

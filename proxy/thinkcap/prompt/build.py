@@ -98,14 +98,16 @@ class Prompts:
         return Chat(messages, guard.value(request.tools), guard.value(dict(variables)))
 
     def _continue(self, text: str, begun: Json) -> tuple[str, Zone, bool]:
-        """Add what the client has written of the response: the text, its zone and what to expect."""
+        """Add what the client wrote of the response. Gives text, zone and `expects_thought`."""
         family = self._profile.family
         thought, answer = begun.get("reasoning_content") or "", begun.get("content") or ""
         if family is None:
             return text + answer, Zone.ANSWER, False
         ending = text.rstrip()
         is_open = ending.endswith(family.start_marker.strip())
-        is_closed = ending.removesuffix(family.header).endswith(family.end_marker)
+        # On a channel format, the user's message ends with the same marker as a thought.
+        closed = family.start_marker + family.end_marker if family.header else family.end_marker
+        is_closed = ending.removesuffix(family.header).endswith(closed)
         if family.header and family.header not in text[-len(family.header + family.start) :]:
             text += family.header
         if family.start_marker in answer or family.end_marker in answer:

@@ -163,6 +163,11 @@ class Turn:
         )
         return fits and self.thought_tokens < self.limits.floor
 
+    @property
+    def _watching_start(self) -> bool:
+        """The model may not begin an answer of its own, so we look at each token first."""
+        return self._undecided and (self._steered or self._below_floor)
+
     # Tokens
 
     def _accept(self, token: int, now: float = 0) -> None:
@@ -204,18 +209,26 @@ class Turn:
             self._end_of_turn(token)
         elif self._zone is Zone.THOUGHT and self._below_floor and token in (*ends, self._end_token):
             self._nudge(script)
-        elif self._undecided and self._steered:
-            self._undecided = False
-            if token not in ends and script.family.start_marker.strip().startswith(piece.strip()):
-                self._insert(script.start)
-            else:
-                self._skip_thinking(script)
+        elif self._watching_start:
+            self._decide_on_start(token, piece, script)
         elif token in ends:
             self._try_to_end(token, script)
         elif piece[:1].isspace():  # so the full stop before it was no decimal point
             self._close(script, "budget")
         else:
             self._accept(token)
+
+    def _decide_on_start(self, token: int, piece: str, script: Script) -> None:
+        marker, begun = script.family.start_marker, self.reader.unfinished_marker
+        written = (begun + piece).lstrip()
+        on_course = marker.lstrip().startswith(written) or written.startswith(marker.lstrip())
+        if piece and on_course and self.completion_tokens < MOST_TOKENS_TO_SETTLE:
+            self._accept(token)
+        elif (begun or self._below_floor) and marker.startswith(begun):
+            self._insert(script.starts[len(begun)])
+            self._undecided = False
+        else:
+            self._skip_thinking(script)
 
     def _try_to_end(self, token: int, script: Script) -> None:
         reader = self.reader
@@ -244,16 +257,13 @@ class Turn:
         if untouched and self.may_think and (self._wanted_cut or not self.limits.thinking):
             self.cut_by = self._wanted_cut
             self._skip_thinking(script)
-        elif untouched and self._undecided and self._below_floor:
-            self._undecided = False
-            self._insert(script.start)
         elif self._zone is Zone.THOUGHT and (reason := self._reason_to_cut()):
             self._settling += 1
             if self.reader.settled or self._settling > MOST_TOKENS_TO_SETTLE:
                 self._close(script, reason)
         elif self._zone is Zone.BETWEEN and self.reader.just_closed and self._below_floor:
             # An end marker of several tokens cannot be held aside, so open a new block.
-            self._insert(script.gap, script.start)
+            self._insert(script.gap, script.starts[0])
             self._nudge(script)
         if self.reader.muted and not self.may_think:
             self._open_answer(script, unless_tools=True)
@@ -281,6 +291,7 @@ class Turn:
         """Where the template has no switch for it, an empty block does as well."""
         self._undecided = False
         self._closings += 1
+        self.reader.settle()
         if self._zone is Zone.THOUGHT:
             inserts = [script.close, script.gap]
         else:
@@ -305,6 +316,7 @@ class Turn:
             short = 2 * len(script.wrap_up.ids) <= min(self.limits.reserve, self._room)
             if short and self.thought_tokens and reason != "eos":
                 self._insert(script.wrap_up, thought=True)
+        self.reader.settle()
         self._insert(script.close)
         # Opening the answer rules out a call, so the model gets one chance to choose.
         return self._open_answer(script, unless_tools=self._closings == 1 or self._steered)
@@ -329,8 +341,11 @@ class Turn:
             return Leg(self.ids, self._room, grammar=grammar)
         if self._must_go_on:
             return self._step(also_banned=self._vocabulary.ends)
-        # A stop string cannot see the part of a marker that an earlier leg made.
-        if reader.inside_marker or self._settling:
+        if self._watching_start:
+            self._hold_next = True
+            return self._step()
+        # A leg's text and stop strings cannot see the half of anything that an earlier leg made.
+        if not reader.settled:
             return self._step()
         if self._zone is Zone.DRAFT:
             return self._plan_draft()
@@ -341,9 +356,6 @@ class Turn:
         return Leg(self.ids, self._room, stop=stop, banned=self._banned)
 
     def _plan_thought(self) -> Leg:
-        if self._undecided and self._steered:
-            self._hold_next = True  # to see whether the model means to think
-            return self._step()
         stop = self._openers
         if self._steered or self._below_floor:
             stop += (self._family_end,)
@@ -388,5 +400,5 @@ class Turn:
         if script is None or self._closings <= _CLOSINGS_BEFORE_BAN:
             return self.brief.banned
         # On a channel format, the model has to end its answer before it can think again.
-        way_back = script.close if script.family.header else script.start
+        way_back = script.close if script.family.header else script.starts[0]
         return (*self.brief.banned, way_back.ids[0])

@@ -35,7 +35,8 @@ class NativeTurn:
         self._emit = emit
         self._outcome = Outcome(mode="native")
         self._thought: list[str] = []
-        self._answering = self._in_call = self._finished = False
+        self._call: list[str] = []
+        self._answering = self._finished = False
         self._wanted_cut: Reason | None = None
 
     @property
@@ -113,8 +114,8 @@ class NativeTurn:
                 events.append(Logprobs(logprobs["content"]))
             if finish := choice.get("finish_reason"):
                 outcome.finish, self._finished = finish, True
-                if self._in_call and finish != "length":
-                    events.append(CallEnd())
+                if self._call:
+                    events.append(Answer("".join(self._call)) if finish == "length" else CallEnd())
         return events
 
     def _read_delta(self, delta: Json) -> list[Event]:
@@ -129,10 +130,11 @@ class NativeTurn:
         for call in delta.get("tool_calls") or ():
             function, self._answering = call.get("function", {}), True
             if "name" in function:
-                events += [CallEnd()] * self._in_call
+                events += [CallEnd()] * bool(self._call)
                 events.append(CallStart(call["id"], function["name"]))
-                self._in_call = True
+                self._call = [function["name"]]
             if function.get("arguments"):
+                self._call.append(function["arguments"])
                 events.append(CallArguments(function["arguments"]))
         return events
 

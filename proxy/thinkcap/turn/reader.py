@@ -54,8 +54,8 @@ class Reader:
         self._enter(zone)
 
     @property
-    def inside_marker(self) -> bool:
-        return bool(self._maybe_marker)
+    def unfinished_marker(self) -> str:
+        return spell(self._maybe_marker)
 
     @property
     def settled(self) -> bool:
@@ -88,7 +88,6 @@ class Reader:
 
     def write(self, markers: str) -> None:
         """Read markers that we inserted."""
-        self.settle()
         self._scan(self._alphabet.mark(markers), final=True)
 
     def quote(self, thought: str) -> None:

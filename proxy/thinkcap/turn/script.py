@@ -1,7 +1,8 @@
 """Everything that we may insert into a turn, tokenized ahead so that the machine need not ask."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from thinkcap.families.family import Family
 
@@ -15,7 +16,8 @@ class Insert:
 @dataclass(frozen=True)
 class Script:
     family: Family
-    start: Insert
+    starts: Sequence[Insert]
+    """At index n, what opens the thinking when the model has written n characters of the marker."""
     close: Insert
     gap: Insert
     answer: Insert
@@ -24,15 +26,18 @@ class Script:
     nudge: Insert
     wrap_up: Insert = Insert()
 
-    @staticmethod
-    def texts(family: Family) -> dict[str, str]:
-        """The fields that depend on the family alone."""
-        return {
-            "start": family.start,
-            "close": family.close,
-            "gap": family.gap,
-            "answer": family.answer,
-            "empty_block": family.start + family.close,
-            "newline": "\n",
-            "nudge": "\nWait, let me check that again.",
-        }
+    @classmethod
+    async def write(cls, family: Family, tokenize: Callable[[str], Awaitable[list[int]]]) -> Self:
+        async def insert(text: str) -> Insert:
+            return Insert(text, await tokenize(text) if text else ())
+
+        return cls(
+            family,
+            starts=[await insert(family.start[n:]) for n in range(len(family.start_marker))],
+            close=await insert(family.close),
+            gap=await insert(family.gap),
+            answer=await insert(family.answer),
+            empty_block=await insert(family.start + family.close),
+            newline=await insert("\n"),
+            nudge=await insert("\nWait, let me check that again."),
+        )

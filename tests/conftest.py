@@ -1,0 +1,95 @@
+import hashlib
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests import engines, puppet
+from tests.gbnf import Judge
+from tests.rig import Proxy
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile(
+    "fuzz", settings.get_profile("quick"), derandomize=False, max_examples=20_000
+)
+settings.load_profile("quick")
+
+BUILDS = ["current", "b9222"]
+
+
+def need(found, what):
+    """In CI, a test that cannot run has failed."""
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+    return found
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    """Writes a script's puppet, once."""
+    folder = tmp_path_factory.mktemp("puppets")
+
+    def write(script):
+        path = folder / f"{hashlib.sha256(repr(script).encode()).hexdigest()[:12]}.gguf"
+        if not path.exists():
+            puppet.write(path, **script)
+        return path
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def templates():
+    folder = need(engines.SOURCE, "llama.cpp's source") / "models/templates"
+    return {path.stem: path.read_text(encoding="utf-8") for path in folder.glob("*.jinja")}
+
+
+@pytest.fixture
+def enter():
+    with ExitStack() as stack:
+        yield stack.enter_context
+
+
+@pytest.fixture
+def llama_server(enter, model):
+    def start(script, *flags, build="current", **options):
+        binary = need(engines.server_binary(build), f"llama-server ({build})")
+        return enter(engines.LlamaServer(binary, script and model(script), *flags, **options))
+
+    return start
+
+
+@pytest.fixture
+def serve_on(enter, model, llama_server):
+    def start(backend, script, *flags, server_flags=(), context=8192, slots=1):
+        if backend == "embedded":
+            return enter(
+                Proxy("--model", model(script), "--threads", 1, "--ctx-size", context, *flags)
+            )
+        server = llama_server(script, *server_flags, build=backend, context=context, slots=slots)
+        proxy = enter(Proxy("--upstream", server.url, *flags, upstream=server))
+        engines.wait_for(lambda: proxy.pool.ready)
+        return proxy
+
+    return start
+
+
+def _bound_to(*backends):
+    @pytest.fixture(params=backends)
+    def fixture(request, serve_on):
+        return lambda *arguments, **options: serve_on(request.param, *arguments, **options)
+
+    return fixture
+
+
+serve = _bound_to("embedded", *BUILDS)
+serve_upstream = _bound_to(*BUILDS)
+serve_one = _bound_to("current")
+
+
+@pytest.fixture(scope="session")
+def judge(model):
+    return Judge(model({"chains": []}))

@@ -1,0 +1,115 @@
+"""Schemas as grammars, judged by llama.cpp and by jsonschema."""
+
+import json
+import re
+
+import jsonschema
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from thinkcap.families.syntax import SYNTAXES
+from thinkcap.families.tools import Toolset
+from thinkcap.grammar.gbnf import Unsupported
+from thinkcap.grammar.reply import answer_grammar, call_grammar
+
+TREE = {
+    "$ref": "#/$defs/node",
+    "$defs": {
+        "node": {
+            "properties": {
+                "leaf": {"type": "boolean"},
+                "kids": {"items": {"$ref": "#/$defs/node"}, "maxItems": 1},
+            },
+            "required": ["leaf"],
+        }
+    },
+}
+EXAMPLES = [
+    (TREE, {"leaf": False, "kids": [{"leaf": True}]}),
+    ({"type": "object"}, {"a": [1.5e3, None, {"b": 'é\n"'}]}),
+    ({"type": "string", "minLength": 2, "maxLength": 4}, "a😀"),
+    ({"type": "string", "pattern": r"^[A-Z]{2}-\d+(\.[^.]?|\\)?$"}, 'AB-12."'),
+    ({"type": "string", "format": "date-time"}, "2026-01-31T23:59:00.5Z"),
+    ({"type": "number", "minimum": 0, "maximum": 1}, 0.25),
+    ({"type": ["integer", "null"], "exclusiveMinimum": 0}, 1),
+    ({"prefixItems": [{"const": "a"}, {"enum": [1, None]}]}, ["a", None]),
+    ({"type": "array", "minItems": 2, "maxItems": 3, "items": {"type": "null"}}, [None, None]),
+    ({"additionalProperties": {"type": "integer"}}, {"x": 1, "y": -2}),
+    (
+        {"allOf": [{"properties": {"a": {"const": 1}}, "required": ["a"]}, {"required": ["b"]}]},
+        {"a": 1, "b": 2},
+    ),
+    ({"properties": {"a": {"const": 1}, "b": {"const": 2}, "c": {"const": 3}}}, {"b": 2}),
+    ({"oneOf": [{"type": "boolean"}, {"type": "array", "maxItems": 0}]}, []),
+]
+keywords = st.sampled_from(
+    "type properties items required enum const anyOf allOf $ref pattern minimum maxItems minLength a".split()  # noqa: SIM905
+)
+leaves = st.sampled_from(
+    [None, True, False, 0, 2, -1, 1.5, "#", "#/a", "(a|)*", "", "object", "string", "integer"]
+)
+junk = st.recursive(
+    leaves, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keywords, inner, max_size=4)
+)
+
+
+@pytest.mark.parametrize(("schema", "example"), EXAMPLES)
+def test_a_grammar_allows_valid_values_and_no_others(judge, schema, example):
+    grammar = answer_grammar(schema)
+    for indent in (None, 2):
+        assert judge.accepts(grammar, json.dumps(example, indent=indent, ensure_ascii=False))
+    for seed in range(15):
+        jsonschema.validate(json.loads(judge.invent(grammar, seed)), schema)
+
+
+@given(st.integers(-1200, 1200), st.integers(0, 1500), st.integers(-3000, 3000))
+def test_integer_bounds(judge, low, span, other):
+    grammar = answer_grammar({"type": "integer", "minimum": low, "maximum": low + span})
+    for value in (low - 1, low, low + span // 2, low + span, low + span + 1, other):
+        assert judge.accepts(grammar, str(value)) == (low <= value <= low + span)
+
+
+@given(
+    st.lists(
+        st.sampled_from(["a", "[^a]", r"\d", ".", "+", "?", "{2}", "|", "(", ")", '"', r"\W", "*"]),
+        max_size=7,
+    ),
+    st.text('a1"\\ ', max_size=4),
+)
+def test_patterns(judge, parts, text):
+    pattern = "".join(parts)
+    try:
+        grammar = answer_grammar({"pattern": pattern or "a"})
+    except Unsupported:
+        return
+    assert judge.accepts(grammar, json.dumps(text)) == bool(re.fullmatch(pattern or "a", text))
+
+
+@given(st.dictionaries(keywords, junk, max_size=4), st.sampled_from(["hermes", "glm", "gemma4"]))
+def test_any_schema_is_refused_or_compiles(judge, schema, name):
+    try:
+        assert not judge.accepts(answer_grammar(schema), "")
+    except Unsupported as refusal:
+        assert str(refusal)
+    # A tool's schema is never refused: what cannot be expressed is left free.
+    syntax = SYNTAXES[name]
+    tools = Toolset(syntax, {"whole": schema, "part": {"properties": {"x": schema}}})
+    assert not judge.accepts(call_grammar(tools, syntax.openers[0], ""), "")
+
+
+@pytest.mark.parametrize(
+    ("schema", "cause"),
+    [
+        ({"type": "text"}, "no type 'text'"),
+        ({"$ref": "http://example.com/a"}, "leads nowhere"),
+        ({"anyOf": [{"$ref": "#"}]}, "defined by itself"),
+        ({"pattern": "(?=a)"}, "look-around"),
+        ({"pattern": "("}, "not valid"),
+        ({"enum": []}, "allows no value"),
+        ({"properties": 3}, "malformed"),
+    ],
+)
+def test_a_refusal_names_the_cause(schema, cause):
+    with pytest.raises(Unsupported, match=cause):
+        answer_grammar(schema)
