@@ -30,12 +30,14 @@ async def check(service: Service, model: str | None) -> bool:
         [{"role": "user", "content": _QUESTION}],
         model=model,
         thinking=Thinking(_BUDGET, effort="high", grace=0, loop=False),
+        max_tokens=4096,
+        stop=(".", "\n"),  # one sentence of the answer is proof enough
         sampling={"temperature": 0},
     )
     problems: list[str] = []
     for name, live in (("planned cut", False), ("live cut", True)):
         asked = (
-            replace(request, thinking=replace(request.thinking, budget=4096)) if live else request
+            replace(request, thinking=replace(request.thinking, budget=2048)) if live else request
         )
         outcome, answered, cause = await _try(service, asked, live)
         print(
@@ -71,7 +73,7 @@ async def _try(service: Service, request: Request, live: bool) -> tuple[Outcome,
         if live and run.turn and run.turn.thought_tokens >= _LIVE_CUT_AFTER:
             run.answer_now()
 
-    outcome = await service.respond(replace(request, max_tokens=384), run, watch)
+    outcome = await service.respond(request, run, watch)
     return outcome, bool("".join(answer).strip()), run.ledger.reread_cause if run.ledger else None
 
 

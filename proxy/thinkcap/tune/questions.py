@@ -81,13 +81,8 @@ def _csv_rows(text: str) -> Rows:
     lines = io.StringIO(text.rstrip("\x1a")).readlines()
     start, delimiter, names = _find_header(lines)
     csv.field_size_limit(max(len(text), csv.field_size_limit()))
-    body = lines[start + 1 :]
     # With one column, a comma is part of the question.
-    reader = csv.reader(
-        body, delimiter=delimiter if len(names) > 1 else "\0", skipinitialspace=True
-    )
-    for cells in reader:
-        line = start + 1 + reader.line_num
+    for line, cells in _records(lines, start + 1, delimiter if len(names) > 1 else "\0"):
         if not "".join(cells).strip() or list(map(_tidy, cells)) == names:
             continue
         if "".join(cells[len(names) :]).strip():
@@ -96,6 +91,17 @@ def _csv_rows(text: str) -> Rows:
                 f"contains {delimiter!r}"
             )
         yield line, dict(zip(names, cells, strict=False))
+
+
+def _records(lines: list[str], start: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = start + 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(f"line {line} has a quote that is open or not doubled") from error
 
 
 def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:

@@ -1,0 +1,197 @@
+"""Runs every arm in turns and prints medians, with the range in brackets, and their ratios."""
+
+import argparse
+import tempfile
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from statistics import median
+
+from bench import arms
+from bench.arms import CYCLE, chat, cpu_seconds, megabytes, stream, stream_all
+from tests import engines
+from tests.puppet import TURN
+
+SHORT, LONG = 4000, 61_440
+
+
+class Bench:
+    def __init__(self, folder, rounds, long_rounds):
+        self.folder, self.rounds, self.long_rounds = folder, rounds, long_rounds
+        self.model, self.vocabulary = arms.endless_puppet(folder)
+        self.samples = defaultdict(lambda: defaultdict(list))
+
+    def add(self, measure, arm, value):
+        self.samples[measure][arm].append(value)
+
+    def timed(self, name, arm, server, tokens, bodies):
+        cpu, start = cpu_seconds(server), time.perf_counter()
+        timings = stream_all(server, bodies, tokens)
+        total = tokens * len(bodies)
+        self.add(f"tokens/s, {name}", arm, total / (time.perf_counter() - start))
+        if arm != "direct":
+            self.add(
+                f"proxy CPU per token in µs, {name}", arm, (cpu_seconds(server) - cpu) / total * 1e6
+            )
+        return timings
+
+    @contextmanager
+    def pair(self, **options):
+        with (
+            arms.llama_server(self.model, **options) as direct,
+            engines.thinkcap("--upstream", direct.url) as ours,
+        ):
+            yield {"direct": direct, "thinkcap": ours}
+
+    def short(self):
+        with self.pair() as servers, ExitStack() as stack:
+            servers["relay"] = stack.enter_context(arms.relay(servers["direct"]))
+            servers["LiteLLM"] = stack.enter_context(arms.litellm(servers["direct"], self.folder))
+            for server in servers.values():
+                stream(server, chat(100), 100)
+            for _ in range(self.rounds):
+                for arm, server in servers.items():
+                    self.timed("4,000 tokens", arm, server, SHORT, [chat(SHORT)])
+            for _ in range(6 * self.rounds):
+                for arm, server in servers.items():
+                    self.add(
+                        "first token in ms, short prompt",
+                        arm,
+                        stream(server, chat(32), 32).first_token * 1e3,
+                    )
+            for arm in ("thinkcap", "relay", "LiteLLM"):
+                self.add("memory in MB, small vocabulary", arm, megabytes(servers[arm]))
+
+    def long(self):
+        index = {piece: token for token, piece in enumerate(self.vocabulary)}
+        thought = [TURN, "<think>", *(CYCLE * 21)[:LONG]]
+        ids = [index[piece.encode()] for piece in thought]
+        with self.pair(context=82_176) as servers:
+            for _ in range(self.long_rounds):
+                self.timed(
+                    "4,000 tokens beside 61,440",
+                    "thinkcap",
+                    servers["thinkcap"],
+                    SHORT,
+                    [chat(SHORT)],
+                )
+                for arm, server in servers.items():
+                    [timing] = self.timed("61,440 tokens", arm, server, LONG, [chat(LONG)])
+                cut = "cut to answer in ms, 61,440 tokens"
+                self.add(cut, "thinkcap", timing.before_answer * 1e3)
+                # With no checkpoint that fits, as after one long stream, it all is read again.
+                dropped = {
+                    "prompt": [*ids[:-3], index[b"</think>"]],
+                    "n_predict": 1,
+                    "cache_prompt": False,
+                }
+                reply = engines.fetch(servers["direct"].url + "/completion", dropped).json
+                self.add(cut, "re-reading", reply["timings"]["prompt_ms"])
+
+    def crowd(self):
+        with self.pair(slots=8, context=1024) as servers:
+            for turn in range(self.rounds):
+                for arm, server in servers.items():
+                    bodies = [chat(500, f"{arm} {turn} {n}") for n in range(64)]
+                    self.timed("64 streams on 8 slots", arm, server, 500, bodies)
+
+    def prompt(self):
+        body = chat(32, "Some text. " * 9091)  # a token for each byte
+        with self.pair(context=102_400) as servers:
+            for server in servers.values():
+                stream(server, body, 32)
+            for _ in range(3 * self.rounds):
+                for arm, server in servers.items():
+                    self.add(
+                        "first token in ms, 100,000 cached",
+                        arm,
+                        stream(server, body, 32).first_token * 1e3,
+                    )
+
+    def embedded(self):
+        from llama_cpp import Llama
+
+        measure = "tokens/s, embedded, 4,000 tokens"
+        bare = Llama(str(self.model), n_ctx=8192, n_threads=1, n_threads_batch=1, verbose=False)
+        prompt = bare.tokenize(TURN.encode(), add_bos=False, special=True)
+        raw = {"prompt": TURN, "max_tokens": SHORT + 1, "temperature": 0, "stream": True}
+        with (
+            engines.thinkcap("--model", self.model, "--threads", 1, "--ctx-size", 8192) as ours,
+            engines.python_server(self.model, 8192) as stock,
+        ):
+            for _ in range(self.rounds):
+                start = time.perf_counter()
+                for _ in zip(range(SHORT + 1), bare.generate(prompt, temp=0), strict=False):
+                    pass
+                self.add(measure, "bare loop", SHORT / (time.perf_counter() - start))
+                self.add(measure, "thinkcap", SHORT / stream(ours, chat(SHORT), SHORT).seconds)
+            # Its stream slows with each token, so once is enough to place it.
+            self.add(
+                measure,
+                "stock server",
+                SHORT / stream(stock, raw, SHORT, route="/v1/completions").seconds,
+            )
+
+    def footprint(self):
+        model, _ = arms.endless_puppet(self.folder, filler=128_000 - len(self.vocabulary))
+        with arms.llama_server(model, slots=8, context=512) as direct:
+            for turn in range(self.rounds):
+                start = time.perf_counter()
+                with engines.thinkcap("--upstream", direct.url) as ours:
+                    self.add(
+                        "seconds to ready, 128,000 in vocabulary",
+                        "thinkcap",
+                        time.perf_counter() - start,
+                    )
+                    stream(ours, chat(1), 1)
+                    self.add("memory in MB, 128,000 in vocabulary", "idle", megabytes(ours))
+                    if turn == 0:
+                        self.add(
+                            "memory in MB, 128,000 in vocabulary",
+                            "200 streams",
+                            _peak_with_200(ours),
+                        )
+
+    def report(self):
+        for measure, by_arm in self.samples.items():
+            print(f"\n{measure}")
+            base = median(next(iter(by_arm.values())))
+            for arm, values in by_arm.items():
+                spread = f"[{min(values):,.1f} to {max(values):,.1f}]"
+                middle = median(values)
+                print(
+                    f"  {arm:<14}{middle:>10,.1f}  {spread:<24}n={len(values):<4}{middle / base:>7.2f}x",
+                    flush=True,
+                )
+        self.samples.clear()
+
+
+def _peak_with_200(server):
+    with ThreadPoolExecutor() as background:
+        running = background.submit(stream_all, server, [chat(10, str(n)) for n in range(200)], 10)
+        peak = 0
+        while not running.done():
+            peak = max(peak, megabytes(server))
+            time.sleep(0.05)
+        running.result()
+    return peak
+
+
+def main():
+    parts = ["short", "crowd", "prompt", "embedded", "footprint", "long"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--long-rounds", type=int, default=3, help="each takes several minutes")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), arguments.rounds, arguments.long_rounds)
+        for part in arguments.only:
+            getattr(bench, part)()
+            bench.report()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,102 @@
+"""The commands, as a user meets them."""
+
+import json
+import socket
+
+import pytest
+
+from tests import engines
+from tests.rig import QUESTION
+from tests.scripts import drainable, long_thought
+from tests.test_budget import INSERTED
+from thinkcap.cli import main
+from thinkcap_backends.embedded import files
+
+
+@pytest.fixture(autouse=True)
+def keep_logging_as_it_is(monkeypatch):
+    monkeypatch.setattr("thinkcap.observe.logs.configure", lambda *_: None)
+
+
+@pytest.fixture
+def complaint(capfd):
+    def run(*arguments):
+        assert main(["serve", "--port", "0", *map(str, arguments)]) == 1
+        [line] = capfd.readouterr().err.splitlines()
+        return line
+
+    return run
+
+
+def test_a_missing_or_wrong_model_file(complaint, tmp_path, model):
+    assert "No such file" in complaint("--model", tmp_path / "none.gguf")
+    (path := tmp_path / "text.gguf").write_text("hello")
+    assert "is not a GGUF file" in complaint("--model", path)
+    path.write_bytes(model(long_thought(3)).read_bytes()[:50_000])
+    assert f"cannot load {path}" in complaint("--model", path)
+
+
+def test_a_template_cannot_leave_its_sandbox(serve_on):
+    template = "{{ messages.__class__.__mro__[1].__subclasses__() }}"
+    reply = serve_on("embedded", {"chains": [], "template": template}).chat()
+    assert (reply.status, "unsafe" in reply.text) == (400, True)
+
+
+def test_a_port_in_use(complaint):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "in use: pass another with --port" in complaint("--port", taken.getsockname()[1])
+
+
+def test_a_model_without_the_extra(complaint, monkeypatch):
+    monkeypatch.setattr(files, "find_spec", lambda _: None)
+    assert "[local]" in complaint("--model", "any.gguf")
+
+
+@pytest.mark.parametrize(
+    ("quant", "chosen"),
+    [
+        (None, ["m-Q4_K_M.gguf"]),
+        ("q4_k", ["m.Q4_K.gguf"]),
+        ("F16", ["F16/m-00001-of-00002.gguf", "F16/m-00002-of-00002.gguf"]),
+        ("Q2", []),
+    ],
+)
+def test_choosing_a_quantization(quant, chosen):
+    names = ["README.md", "mmproj-F16.gguf", "m-BF16.gguf", "m-Q4_K_M.gguf", "m.Q4_K.gguf"]
+    names += ["F16/m-00002-of-00002.gguf", "F16/m-00001-of-00002.gguf"]
+    assert files.choose_files(names, quant) == chosen
+
+
+def test_the_log_has_a_line_for_each_turn_and_no_text(model):
+    with engines.thinkcap("--model", model(long_thought()), "--host", "0.0.0.0") as proxy:
+        body = {"messages": QUESTION, "thinking_budget": 128}
+        reply = engines.fetch(proxy.url + "/v1/chat/completions", body)
+        log = proxy.log
+    lines = {line["event"]: line for line in map(json.loads, log.splitlines())}
+    turn = lines["turn"]
+    assert (turn["thinking"], turn["ended_by"], turn["overrun"], turn["read"]) == (
+        128,
+        "budget",
+        0,
+        INSERTED + 1,
+    )
+    assert turn["request_id"] == reply.headers["X-Request-Id"]
+    assert 0 < turn["cut_seconds"] < turn["seconds"]
+    assert lines["model"]["device"] == "CPU"
+    assert "pass --api-key" in log
+    assert "six times" not in log and " w1" not in log
+
+
+def test_check_passes_where_the_promises_hold(model, llama_server, capsys):
+    for flags in (["--model", model(drainable())], ["--upstream", llama_server(drainable()).url]):
+        assert main(["check", "--threads", "1", *map(str, flags)]) == 0
+        printed = capsys.readouterr().out
+        assert "natural end  '</think>'" in printed
+        assert f"read {INSERTED + 1}, read again 0" in printed
+
+
+def test_check_gives_advice_where_they_do_not(model, llama_server, capsys):
+    assert main(["check", "--upstream", llama_server(drainable(), build="b9222").url]) == 1
+    assert "has the control route" in capsys.readouterr().out
+    assert main(["check", "--model", str(model({"chains": []}))]) == 1
+    assert "did not think" in capsys.readouterr().out
