@@ -53,9 +53,9 @@ class Http:
         await self._pooled.close()
         await self._single_use.close()
 
-    async def read(
+    async def json(
         self, path: str, body: Json | None = None, *, patience: float = 0, pooled: bool = True
-    ) -> bytes:
+    ) -> Any:
         """GET, or POST if there is a body. `patience` is time allowed beyond a stall."""
         with self._translated():
             async with asyncio.timeout(self.stall_seconds + patience):
@@ -66,14 +66,7 @@ class Http:
                         raise
                     response = await self._send(path, body, pooled=False)  # it had gone stale
                 async with response:
-                    return await response.read()
-
-    async def json(
-        self, path: str, body: Json | None = None, *, patience: float = 0, pooled: bool = True
-    ) -> Any:
-        reply = await self.read(path, body, patience=patience, pooled=pooled)
-        with self._translated():
-            return orjson.loads(reply)
+                    return orjson.loads(await response.read())
 
     async def events(
         self, path: str, body: Json, *, patience: float = 0
@@ -82,22 +75,24 @@ class Http:
 
         `patience` extends the allowed silence for as long as the prompt is being read.
         """
-        allowed = self.stall_seconds + patience
         decoder = EventDecoder()
         with self._translated():
-            async with asyncio.timeout(allowed):
+            async with asyncio.timeout(self.stall_seconds + patience):
                 response = await self._send(path, body, pooled=False)
+            watchdog = _Watchdog(response.content, self.stall_seconds, patience)
             try:
-                while chunk := await _read_within(response.content, allowed):
+                while chunk := await response.content.readany():
+                    watchdog.silent = 0
                     events = [orjson.loads(e) for e in decoder.decode(chunk) if e != b"[DONE]"]
                     failed = events.pop() if events and "error" in events[-1] else None
                     if events:
                         if "prompt_progress" not in events[-1]:
-                            allowed = self.stall_seconds
+                            watchdog.patience = 0
                         yield events
                     if failed:
                         raise self._failure(None, failed)
             finally:
+                watchdog.cancel()
                 response.close()
 
     @asynccontextmanager
@@ -175,9 +170,25 @@ class Http:
             raise errors.EngineError(f"upstream {self.url} did not answer with JSON") from error
 
 
-async def _read_within(content: aiohttp.StreamReader, seconds: float) -> bytes:
-    async with asyncio.timeout(seconds):
-        return await content.readany()
+class _Watchdog:
+    """Fails a stream that falls silent. A timeout on each read would cost more than the token."""
+
+    def __init__(self, content: aiohttp.StreamReader, seconds: float, patience: float) -> None:
+        self.silent = 0.0
+        self.patience = patience
+        self._content = content
+        self._seconds = seconds
+        self._timer = asyncio.get_running_loop().call_later(seconds / 8, self._tick)
+
+    def cancel(self) -> None:
+        self._timer.cancel()
+
+    def _tick(self) -> None:
+        if self.silent >= self._seconds + self.patience:
+            self._content.set_exception(TimeoutError())
+            return
+        self.silent += self._seconds / 8
+        self._timer = asyncio.get_running_loop().call_later(self._seconds / 8, self._tick)
 
 
 def reading_patience(prompt_tokens: int) -> float:

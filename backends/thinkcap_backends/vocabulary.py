@@ -1,5 +1,6 @@
 """What each token id of a model stands for."""
 
+import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,3 +32,12 @@ class Vocabulary:
 
     def text(self, tokens: Iterable[int]) -> str:
         return b"".join(self.pieces[token] for token in tokens).decode(errors="replace")
+
+
+def fingerprint(pieces: Iterable[bytes], template: str, weights: object) -> str:
+    """Tells models apart. Results of `tune` store it, so it has to stay as it is."""
+    digest = hashlib.sha256()
+    for number, piece in enumerate(pieces):  # joining them would take ten times their memory
+        digest.update(b"\0" + piece if number else piece)
+    digest.update(f"{template}{weights}".encode())
+    return digest.hexdigest()

@@ -1,7 +1,6 @@
 """A GGUF model and its context, loaded through llama.cpp's C interface."""
 
 import ctypes
-import hashlib
 import os
 import re
 from typing import Any
@@ -13,6 +12,7 @@ from thinkcap_backends.errors import SetupError
 from thinkcap_backends.leg import Json
 from thinkcap_backends.protocol import Chat
 from thinkcap_backends.template import ChatTemplate
+from thinkcap_backends.vocabulary import fingerprint
 
 llama: Any = llama_cpp  # its annotations do not match what ctypes accepts
 
@@ -61,9 +61,8 @@ class Model:
             return self._tokens(lambda t: llama.llama_vocab_get_attr(self.vocab, t) & attributes)
 
         size = llama.llama_model_size(self.handle)
-        digest = hashlib.sha256(b"\0".join(self.pieces) + f"{self._source}{size}".encode())
         return {
-            "fingerprint": digest.hexdigest(),
+            "fingerprint": fingerprint(self.pieces, self._source, size),
             "pieces": [piece.decode("latin-1") for piece in self.pieces],
             "special": having(_SPECIAL),
             "control": having(_CONTROL),

@@ -24,9 +24,6 @@ class Client:
     async def post(self, path: str, body: Json, *, patience: float = 0, pooled: bool = True) -> Any:
         return await self.http.json(path, body | self._address, patience=patience, pooled=pooled)
 
-    async def read(self, path: str, body: Json) -> bytes:
-        return await self.http.read(path, body | self._address, pooled=False)
-
     def events(self, path: str, body: Json, patience: float) -> AsyncGenerator[list[Json], None]:
         # Its pings would hide a stall, and its progress events tell a long prompt from one.
         streaming = {"stream": True, "return_progress": True, "sse_ping_interval": -1}

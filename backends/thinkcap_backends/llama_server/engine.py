@@ -1,6 +1,5 @@
 """One model on a llama-server."""
 
-import hashlib
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
 from contextlib import aclosing, asynccontextmanager
 
@@ -14,7 +13,7 @@ from thinkcap_backends.llama_server.seat import ServerSeat
 from thinkcap_backends.llama_server.survey import learn_vocabulary
 from thinkcap_backends.llama_server.traffic import Traffic
 from thinkcap_backends.protocol import Chat, Engine, ModelCard, Seat
-from thinkcap_backends.vocabulary import Vocabulary
+from thinkcap_backends.vocabulary import Vocabulary, fingerprint
 
 
 class LlamaServer(Engine):
@@ -37,15 +36,15 @@ class LlamaServer(Engine):
     @classmethod
     async def connect(cls, client: Client, props: Json, listing: Json) -> "LlamaServer":
         """`props` and `listing` are what `/props` and `/v1/models` say of the model."""
-        pieces, vocabulary = await learn_vocabulary(client)
+        meta = listing.get("meta") or {}
+        pieces, vocabulary = await learn_vocabulary(client, meta.get("n_vocab"))
         template = props.get("chat_template", "")
-        weights = [listing.get("meta", {}).get(key) for key in ("n_params", "size")]
-        digest = hashlib.sha256(b"\0".join(pieces) + f"{template}{weights}".encode())
+        weights = [meta.get(key) for key in ("n_params", "size")]
         defaults = props["default_generation_settings"]
         max_tokens = defaults.get("params", {}).get("n_predict", -1)
         card = ModelCard(
             name=listing["id"],
-            fingerprint=digest.hexdigest(),
+            fingerprint=fingerprint(pieces, template, weights),
             vocabulary=vocabulary,
             template=template,
             context=defaults["n_ctx"],

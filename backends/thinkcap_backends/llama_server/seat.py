@@ -173,15 +173,17 @@ class ServerSeat:
                         self.report.loss = "a streamed leg ended inside a character"
                     return
                 left = limit - recovery.seen
-                reading = not recovery.seen and (self.report.read or 0) > _ARRIVAL_TOKENS
-                lasts = pace.measure(recovery.seen) * left > _ARRIVAL_SECONDS
-                busy = reading or lasts or left > _ARRIVAL_TOKENS
+                busy = left > _ARRIVAL_TOKENS or self._lasts(pace, recovery.seen, left)
                 self._ticket.set_busy(busy and not self._stopping)
                 if self._stopping and not await brake.pull(events[0].get("id", ""), left):
                     self._hung_up, self._held = True, prompt_length + recovery.seen
                     self.report.loss = "a live cut could not drain, so it hung up"
                     return
         raise EngineLost(f"upstream {engine.client.http.url} ended a stream half way")
+
+    def _lasts(self, pace: "_Pace", made: int, left: int) -> bool:
+        reading = not made and (self.report.read or 0) > _ARRIVAL_TOKENS
+        return reading or pace.measure(made) * left > _ARRIVAL_SECONDS
 
     async def _decode(
         self, events: list[Json], recovery: IdRecovery, *, wrapped: bool

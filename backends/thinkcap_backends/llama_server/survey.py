@@ -1,74 +1,104 @@
 """Learns a llama-server's vocabulary, which no route lists."""
 
-import asyncio
 import re
-
-import orjson
+from collections.abc import Sequence
 
 from thinkcap_backends.errors import EngineError
 from thinkcap_backends.llama_server.client import Client
 from thinkcap_backends.vocabulary import Vocabulary
 
-# The alternatives to one sampled token are the whole vocabulary, with raw bytes. `ignore_eos`
-# shows the end tokens as biases, and the biased letter keeps the sample a whole character.
-_PROBE = {
-    "prompt": "a",
-    "n_predict": 1,
-    "n_probs": 10_000_000,
-    "post_sampling_probs": False,
-    "temperature": 0,
-    "ignore_eos": True,
-    "logit_bias": [["a", 1000]],
-    "response_fields": ["generation_settings/logit_bias", "completion_probabilities"],
-}
-# Read as JSON, these entries would take ten times their size in memory.
-_ENTRY = re.compile(rb'"id":(\d+),"token":"(?:[^"\\]|\\.)*+","bytes":(\[[\d,]*\])')
-_BIASES = re.compile(rb'logit_bias":(\[[^\]]*\])')
+_SEPARATOR = "\x1f\x02"  # no token holds both
+_AT_ONCE = 8192  # so that other streams are not kept waiting, and little memory is needed
+_LARGEST_VOCABULARY = 1 << 21
 _TAG = re.compile(r"(?=.*[A-Za-z|])(?:[<\[\]]|｜).+(?:[>\]\[]|｜)".encode())
+_REPLACEMENT = "\ufffd".encode()
+_HEAT = 1000
 
 
-async def learn_vocabulary(client: Client) -> tuple[list[bytes], Vocabulary]:
-    pieces, ends = await asyncio.to_thread(_read_probe, await client.read("/completion", _PROBE))
-    if not pieces:
-        raise EngineError(f"upstream {client.http.url} does not reveal its vocabulary")
-
-    blank = [token for token, piece in enumerate(pieces) if not piece]
-    for token, spelling in zip(blank, await _spell(client, blank, pieces), strict=True):
-        pieces[token] = spelling.encode()
-    control = frozenset(token for token in blank if pieces[token])
+async def learn_vocabulary(client: Client, size: int | None) -> tuple[list[bytes], Vocabulary]:
+    separator, letter = await client.tokenize_each([_SEPARATOR, "a"])
+    pieces = await _spell_all(client, size or await _find_size(client), separator)
 
     # A tag is special if the tokenizer keeps it whole even between letters.
     tags = {token for token, piece in enumerate(pieces) if _TAG.fullmatch(piece)}
-    glued = b"x".join(pieces[token] for token in tags).decode(errors="replace")
-    kept, letter = await client.tokenize_each([glued, "a"])
-    special = control | tags.intersection(kept)
+    [kept] = await client.tokenize_each([b"x".join(pieces[token] for token in tags).decode()])
+    special = tags.intersection(kept)
 
-    started = await client.post("/tokenize", {"content": "a", "add_special": True})
+    fragments = [token for token, piece in enumerate(pieces) if _REPLACEMENT in piece]
+    raw, ends = await _sample_bytes(client, [*special, *fragments], letter[0])
+    for token in fragments:
+        pieces[token] = raw.get(token, pieces[token])
+
+    started = (await client.post("/tokenize", {"content": "a", "add_special": True}))["tokens"]
     return pieces, Vocabulary(
         pieces,
-        special={token: pieces[token].decode(errors="replace") for token in special},
-        control=control,
+        special={token: pieces[token].decode() for token in special},
+        control=frozenset(token for token in special if not raw.get(token)),
         ends=ends,
-        prefix=tuple(started["tokens"][: started["tokens"].index(letter[0])]),
+        prefix=tuple(started[: started.index(letter[0])]),
         pads=pieces[letter[0]].startswith(b" "),
     )
 
 
-def _read_probe(reply: bytes) -> tuple[list[bytes], frozenset[int]]:
+async def _detokenize(client: Client, tokens: Sequence[int]) -> bytes:
+    content: str = (await client.post("/detokenize", {"tokens": tokens}))["content"]
+    return content.encode()
+
+
+async def _find_size(client: Client) -> int:
+    """An older router does not tell it, but refuses any id beyond it."""
+    known, beyond = 0, _LARGEST_VOCABULARY
+    while beyond - known > 1:
+        middle = (known + beyond) // 2
+        try:
+            await _detokenize(client, [middle])
+            known = middle
+        except EngineError:
+            beyond = middle
+    return beyond
+
+
+async def _spell_all(client: Client, size: int, separator: list[int]) -> list[bytes]:
+    """Right for every token that is text. Part of a character comes as U+FFFD."""
+    between = await _detokenize(client, separator)
     pieces: list[bytes] = []
-    for entry in _ENTRY.finditer(reply):
-        token = int(entry[1])
-        if token >= len(pieces):
-            pieces += [b""] * (token + 1 - len(pieces))
-        pieces[token] = bytes(orjson.loads(entry[2]))
-    biases = orjson.loads(found[1]) if (found := _BIASES.search(reply)) else []
-    return pieces, frozenset(bias["token"] for bias in biases if (bias["bias"] or -1) < 0)
+    for start in range(0, size, _AT_ONCE):
+        tokens = range(start, min(start + _AT_ONCE, size))
+        spelt = await _detokenize(
+            client, [item for token in tokens for item in (token, *separator)]
+        )
+        pieces += spelt.split(between)[:-1]
+    if len(pieces) != size:
+        raise EngineError(f"upstream {client.http.url} does not reveal its vocabulary")
+    return pieces
 
 
-async def _spell(client: Client, tokens: list[int], pieces: list[bytes]) -> list[str]:
-    """Control tokens have no bytes in the probe, but `/detokenize` spells them."""
-    separator = next(piece for piece in (b"\0", b"\1", b"\t", b"\n") if piece in pieces)
-    between = pieces.index(separator)
-    mixed = [item for token in tokens for item in (token, between)]
-    content: str = (await client.post("/detokenize", {"tokens": mixed}))["content"]
-    return content.split(separator.decode())[:-1]
+async def _sample_bytes(
+    client: Client, tokens: list[int], letter: int
+) -> tuple[dict[int, bytes], frozenset[int]]:
+    """The raw bytes of `tokens`, which are none for a control token, and the model's end tokens.
+
+    Only the alternatives to a sampled token come with bytes, so biases make these the only ones.
+    The letter has to win, because half a character gets no alternatives. `ignore_eos` shows the
+    end tokens as biases.
+    """
+    body = {
+        "prompt": [letter],
+        "n_predict": 1,
+        "n_probs": len(tokens) + 1,
+        "post_sampling_probs": True,
+        "backend_sampling": False,
+        "samplers": ["temperature"],
+        "temperature": _HEAT,
+        "dynatemp_range": 0,
+        "mirostat": 0,
+        "ignore_eos": True,
+        "logit_bias": [[letter, 1040 * _HEAT], *([token, 1000 * _HEAT] for token in tokens)],
+    }
+    reply = await client.post("/completion", body, pooled=False)
+    alternatives = reply["completion_probabilities"][0]["top_probs"]
+    biases = reply["generation_settings"]["logit_bias"]
+    return (
+        {entry["id"]: bytes(entry["bytes"]) for entry in alternatives},
+        frozenset(bias["token"] for bias in biases if (bias["bias"] or -1) < 0),
+    )

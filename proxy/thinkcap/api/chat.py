@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Annotated, Any, Literal
 
+import orjson
 from pydantic import ConfigDict, Field
 
 from thinkcap.api import conversation
@@ -143,6 +144,7 @@ class _ChatWriter(ChoicesWriter):
         super().__init__(body)
         self._alternatives = alternatives
         self._calls: Counter[int] = Counter()
+        self._text_frames: dict[tuple[int, type], tuple[bytes, bytes]] = {}
 
     def choice(self, index: int, events: list[Event]) -> Json:
         reply = Reply(events)
@@ -162,15 +164,14 @@ class _ChatWriter(ChoicesWriter):
         return b"".join([self._chunk_for(choice, event) for event in events])
 
     def _chunk_for(self, index: int, event: Event) -> bytes:
+        if isinstance(event, Thought | Answer):
+            before, after = self._text_frames.get((index, type(event))) or self._frame(index, event)
+            return before + orjson.dumps(event.text) + after
         match event:
-            case Thought(text):
-                delta: Json = {"reasoning_content": text}
-            case Answer(text):
-                delta = {"content": text}
             case CallStart(call_id, name):
                 function = {"name": name, "arguments": ""}
                 call = {"id": call_id, "type": "function", "function": function}
-                delta = {"tool_calls": [{"index": self._calls[index], **call}]}
+                delta: Json = {"tool_calls": [{"index": self._calls[index], **call}]}
                 self._calls[index] += 1
             case CallArguments(text):
                 more = {"index": self._calls[index] - 1, "function": {"arguments": text}}
@@ -182,6 +183,13 @@ class _ChatWriter(ChoicesWriter):
             case _:
                 return b""
         return self.chunk(index, {"delta": delta})
+
+    def _frame(self, index: int, event: Thought | Answer) -> tuple[bytes, bytes]:
+        """All of a text's chunk but the text, which is the same for each token."""
+        field = "reasoning_content" if isinstance(event, Thought) else "content"
+        before, _, after = self.chunk(index, {"delta": {field: ""}}).rpartition(b'""')
+        self._text_frames[index, type(event)] = before, after
+        return before, after
 
     def _logprobs(self, entries: list[Json]) -> Json:
         if not self._alternatives:

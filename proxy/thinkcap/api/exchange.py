@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -11,8 +12,9 @@ from aiohttp import web
 
 from thinkcap.api.dialect import Order
 from thinkcap.api.errors import ShuttingDown
-from thinkcap.api.mailbox import Mailbox
+from thinkcap.api.outlet import Outlet, StreamOutlet
 from thinkcap.observe.activity import Activity, Run
+from thinkcap.request import Request
 from thinkcap.service import Service
 from thinkcap_backends.errors import Failure
 
@@ -36,83 +38,79 @@ class Exchange:
         self._service = service
         self._activity = activity
         self._writer = order.writer
-        first = order.requests[0]
-        self._runs = [Run(order.writer.id, owner, first.model or "") for _ in order.requests]
+        model = order.requests[0].model or ""
+        self._runs = [Run(order.writer.id, owner, model) for _ in order.requests]
         self._writer.run = self._runs[0]
-        self._mailbox = Mailbox(
-            len(self._runs), hide_thinking=first.thinking.hidden, streamed=order.stream
-        )
-        self._running = len(self._runs)
-        self._failure: Failure | None = None
+        self._tasks: list[asyncio.Task[None]] = []
 
     async def respond(self, http: web.Request) -> web.StreamResponse:
-        tasks = [asyncio.create_task(self._run(index)) for index in range(len(self._runs))]
-        for run, task in zip(self._runs, tasks, strict=True):
-            self._activity.enter(run, task)
-            task.add_done_callback(self._note_end)
+        choices, hidden = len(self._runs), self._order.requests[0].thinking.hidden
         try:
-            return await (self._stream(http) if self._order.stream else self._whole())
+            if self._order.stream:
+                outlet = StreamOutlet(choices, self._writer, hide_thinking=hidden)
+                return await self._stream(http, outlet)
+            return await self._whole(Outlet(choices, hide_thinking=hidden))
         finally:  # when the client hangs up, this is what stops the engine
-            for task in tasks:
+            for task in self._tasks:
                 task.cancel()
 
-    async def _run(self, index: int) -> None:
-        run = self._runs[index]
-        request = replace(self._order.requests[index], owner=run.owner)
-        run.outcome = await self._service.respond(request, run, partial(self._mailbox.put, index))
-        self._mailbox.put(index, [run.outcome])
+    def _start(self, outlet: Outlet) -> asyncio.Future[Failure | None]:
+        """Start the turns. The result is the first failure, or None once all have ended."""
 
-    def _note_end(self, task: asyncio.Task[None]) -> None:
-        self._running -= 1
-        self._mailbox.ring()
-        if task.cancelled():
-            error: BaseException | None = ShuttingDown("the proxy shut down before the turn ended")
-        elif (error := task.exception()) and not isinstance(error, Failure):
-            log.error("a turn failed", exc_info=error)
-            error = Failure("thinkcap failed; its log has the details")
-        if isinstance(error, Failure):
-            self._failure = self._failure or error
+        async def run_turn(choice: int, run: Run, request: Request) -> None:
+            emit = partial(outlet.put, choice)
+            run.outcome = await self._service.respond(replace(request, owner=run.owner), run, emit)
+            emit([run.outcome])
 
-    async def _whole(self) -> web.Response:
-        while self._running and not self._failure:
-            await self._mailbox.wait()
-        if self._failure:
-            raise self._failure
-        return json_response(self._writer.whole(self._mailbox.take()))
+        def note_end(task: asyncio.Task[None]) -> None:
+            running.remove(task)
+            failure = _failure_of(task)
+            if not ended.done() and (failure or not running):
+                ended.set_result(failure)
 
-    async def _stream(self, http: web.Request) -> web.StreamResponse:
-        ticker = asyncio.create_task(self._tick())
-        try:
-            # The status waits for the first token, so that an error before it can still be one.
-            overdue = time.monotonic() + PING_SECONDS
-            while not self._mailbox.opened and time.monotonic() < overdue:
-                await self._mailbox.wait()
-                if self._failure and not self._mailbox.opened:
-                    raise self._failure
-            response = web.StreamResponse(headers=STREAM_HEADERS)
-            await response.prepare(http)
-            await self._relay(response)
-            return response
-        finally:
-            ticker.cancel()
+        ended: asyncio.Future[Failure | None] = asyncio.get_running_loop().create_future()
+        for choice, (run, request) in enumerate(zip(self._runs, self._order.requests, strict=True)):
+            self._tasks.append(task := asyncio.create_task(run_turn(choice, run, request)))
+            self._activity.enter(run, task)
+            task.add_done_callback(note_end)
+        running = set(self._tasks)
+        return ended
 
-    async def _relay(self, response: web.StreamResponse) -> None:
-        writer, mailbox = self._writer, self._mailbox
-        output, last_write = writer.begin() + (b"" if mailbox.opened else writer.ping()), 0.0
-        while True:
-            for choice, events in enumerate(mailbox.take()):
-                if events:
-                    output += writer.write(choice, events)
-            if self._failure or not self._running:
-                ending = writer.fail(self._failure) if self._failure else writer.end()
-                return await response.write_eof(output + ending)
-            now = time.monotonic()
-            if output or now - last_write >= PING_SECONDS:
-                await response.write(output or writer.ping())
-                output, last_write = b"", now
-            await mailbox.wait()
+    async def _whole(self, outlet: Outlet) -> web.Response:
+        if failure := await self._start(outlet):
+            raise failure
+        return json_response(self._writer.whole(outlet.waiting))
 
-    async def _tick(self) -> None:
-        while True:
-            await asyncio.sleep(PING_SECONDS / 8)
-            self._mailbox.ring()
+    async def _stream(self, http: web.Request, outlet: StreamOutlet) -> web.StreamResponse:
+        writer, ended = self._writer, self._start(outlet)
+        ended.add_done_callback(lambda _: outlet.first_token.set())
+        # The status waits for the first token, so that an error before it can still be one.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(PING_SECONDS):
+                await outlet.first_token.wait()
+        if ended.done() and (failure := ended.result()) and not any(outlet.waiting):
+            raise failure
+
+        response = web.StreamResponse(headers=STREAM_HEADERS)
+        await response.prepare(http)
+        overdue = not outlet.first_token.is_set()
+        await response.write(writer.begin() + (writer.ping() if overdue else outlet.take()))
+        outlet.connect(http.transport, response)
+        while not (await asyncio.wait([ended], timeout=PING_SECONDS / 8))[0]:
+            outlet.catch_up()
+            if time.monotonic() - outlet.last_write >= PING_SECONDS:
+                outlet.send(writer.ping())
+        rest, failure = outlet.take(), ended.result()
+        outlet.connect(None, response)
+        await response.write_eof(rest + (writer.fail(failure) if failure else writer.end()))
+        return response
+
+
+def _failure_of(task: asyncio.Task[None]) -> Failure | None:
+    if task.cancelled():
+        return ShuttingDown("the proxy shut down before the turn ended")
+    error = task.exception()
+    if error is None or isinstance(error, Failure):
+        return error
+    log.error("a turn failed", exc_info=error)
+    return Failure("thinkcap failed; its log has the details")

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from tqdm import tqdm
-
 from thinkcap.service import Service
 from thinkcap.tune.questions import Question, read_questions
 from thinkcap.tune.results import Arm, Results
@@ -61,6 +59,8 @@ async def tune(
         results = Results(arguments.out / "results.jsonl", conditions)
     except OSError as error:
         raise SetupError(f"cannot write to {arguments.out}: {error.strerror}") from error
+
+    from tqdm import tqdm  # not at the top, so that `serve` need not load it
 
     prompts = list(dict.fromkeys(question.prompt for question in questions))
     done = sum((prompt, arm) in results.results for prompt in prompts for arm in arms)
