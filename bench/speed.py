@@ -161,10 +161,8 @@ class Bench:
             for arm, values in by_arm.items():
                 spread = f"[{min(values):,.1f} to {max(values):,.1f}]"
                 middle = median(values)
-                print(
-                    f"  {arm:<14}{middle:>10,.1f}  {spread:<24}n={len(values):<4}{middle / base:>7.2f}x",
-                    flush=True,
-                )
+                ratio = f"n={len(values):<4}{middle / base:>7.2f}x"
+                print(f"  {arm:<14}{middle:>10,.1f}  {spread:<24}{ratio}", flush=True)
         self.samples.clear()
 
 

@@ -43,8 +43,10 @@ EXAMPLES = [
     ({"properties": {"a": {"const": 1}, "b": {"const": 2}, "c": {"const": 3}}}, {"b": 2}),
     ({"oneOf": [{"type": "boolean"}, {"type": "array", "maxItems": 0}]}, []),
 ]
+DOUBLING = {str(n): {"allOf": [{"$ref": f"#/{n + 1}"}] * 2} for n in range(30)}
 keywords = st.sampled_from(
-    "type properties items required enum const anyOf allOf $ref pattern minimum maxItems minLength a".split()  # noqa: SIM905
+    """type properties items required enum const anyOf allOf $ref pattern minimum maxItems
+    minLength a""".split()  # noqa: SIM905
 )
 leaves = st.sampled_from(
     [None, True, False, 0, 2, -1, 1.5, "#", "#/a", "(a|)*", "", "object", "string", "integer"]
@@ -61,6 +63,12 @@ def test_a_grammar_allows_valid_values_and_no_others(judge, schema, example):
         assert judge.accepts(grammar, json.dumps(example, indent=indent, ensure_ascii=False))
     for seed in range(15):
         jsonschema.validate(json.loads(judge.invent(grammar, seed)), schema)
+
+
+def test_the_largest_counts_compile(judge):
+    texts = {"maxLength": 1000}, {"pattern": "^(a{1,900}b){1,900}$"}, {"maxLength": 10**6}
+    schema = {"items": {"anyOf": list(texts)}, "maxItems": 1000}
+    assert judge.accepts(answer_grammar(schema), '["aab", "x"]')
 
 
 @given(st.integers(-1200, 1200), st.integers(0, 1500), st.integers(-3000, 3000))
@@ -108,6 +116,7 @@ def test_any_schema_is_refused_or_compiles(judge, schema, name):
         ({"pattern": "("}, "not valid"),
         ({"enum": []}, "allows no value"),
         ({"properties": 3}, "malformed"),
+        ({"allOf": [{"$ref": "#/0"}], "30": {}} | DOUBLING, "more than 20000 parts"),
     ],
 )
 def test_a_refusal_names_the_cause(schema, cause):

@@ -103,7 +103,7 @@ def test_results_of_the_first_format_still_open(tmp_path):
         ),
         (
             "q.txt",
-            '[\n{"question": "Half, of 84?",\n"answer": "42"},\n{"prompt": "Größe?", "answer": null}]',
+            '[\n{"question": "Half, of 84?",\n"answer": 42},\n{"prompt": "Größe?"}]',
             "utf-8",
         ),
         ("q.csv", 'id,prompt,answer\n1,"Half, of 84?",42\n,,\n2,Größe?,\n', "utf-8"),

@@ -8,7 +8,8 @@ from tests.puppet import EOS
 from tests.scripts import CALL, WEATHER, text, words
 from tests.toy import SPECIAL, toy
 from thinkcap.turn.limits import Limits
-from thinkcap.turn.machine import MOST_NUDGES, MOST_TOKENS_TO_SETTLE
+from thinkcap.turn.state import MOST_NUDGES
+from thinkcap.turn.steering import MOST_TOKENS_TO_SETTLE
 
 CLOSING = "\n\nTime.\n</think>\n\n"
 OSLO = [("weather", '{"city": "Oslo"}')]

@@ -10,6 +10,7 @@ from tests.scripts import CALL, WEATHER, text
 from tests.toy import SPECIAL, WRAP_UP, toy
 from thinkcap import events
 from thinkcap.events import CallStart
+from thinkcap.turn.limits import Limits
 
 MORE = settings(max_examples=max(400, settings().max_examples))
 
@@ -107,3 +108,8 @@ def test_batching_changes_nothing(engine, script, budget, tools, random):
         return joined, stage.turn.ids, stage.turn.thought_tokens
 
     assert outcome(random) == outcome(None)
+
+
+@given(st.integers(0, 100_000), st.integers(0, 1000))
+def test_there_is_a_max_tokens_for_any_budget(budget, more):
+    assert Limits(Limits.least_tokens_for(budget) + more, budget).thinking == budget

@@ -46,7 +46,11 @@ class EngineLost(Failure):
     code = "upstream_unavailable"
 
 
-class Loading(EngineLost):
+class Unreachable(EngineLost):
+    """It was gone before the request reached it."""
+
+
+class Loading(Unreachable):
     status = 503
     code = "model_loading"
 

@@ -157,7 +157,7 @@ class Http:
         try:
             yield
         except aiohttp.ClientConnectorError as error:
-            raise errors.EngineLost(
+            raise errors.Unreachable(
                 f"cannot connect to upstream {self.url}: start it, or check --upstream"
             ) from error
         except TimeoutError as error:

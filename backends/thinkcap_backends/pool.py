@@ -9,7 +9,14 @@ from dataclasses import dataclass
 
 import structlog
 
-from thinkcap_backends.errors import EngineLost, Failure, Loading, Rejected, UnknownModel
+from thinkcap_backends.errors import (
+    EngineLost,
+    Failure,
+    Loading,
+    Rejected,
+    UnknownModel,
+    Unreachable,
+)
 from thinkcap_backends.leg import Json
 from thinkcap_backends.protocol import Engine, Source
 
@@ -86,6 +93,7 @@ class Pool:
 
         async def follow(member: Member) -> None:
             while True:
+                pause: float = _CHECK_SECONDS
                 try:
                     if engine := await member.source.check():
                         member.engine = engine
@@ -93,9 +101,10 @@ class Pool:
                     member.set_problem(None)
                 except Failure as failure:
                     member.set_problem(str(failure))
+                    pause = _RETRY_SECONDS if isinstance(failure, EngineLost) else 5 * pause
                 except Exception as error:  # whatever a server sends, keep watching it
                     member.set_problem(f"{member.source.name} answers strangely: {error!r}")
-                await asyncio.sleep(_CHECK_SECONDS if member.problem is None else _RETRY_SECONDS)
+                await asyncio.sleep(pause)
 
         await asyncio.gather(*map(follow, self.members))
 
@@ -159,9 +168,10 @@ class Lease:
     async def replace(self, loss: EngineLost) -> None:
         """Find an engine that can continue this turn's ids, or raise."""
         lost = self.member
-        if lost in self._lost:
-            raise EngineLost(f"{loss}, for the second time in this turn") from loss
-        self._lost.add(lost)
+        if not isinstance(loss, Unreachable):  # this turn may be what kills it
+            if lost in self._lost:
+                raise EngineLost(f"{loss}, for the second time in this turn") from loss
+            self._lost.add(lost)
         members = self._pool.members
         with suppress(Failure):
             return await self.acquire(

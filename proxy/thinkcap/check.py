@@ -8,7 +8,7 @@ from thinkcap.observe.activity import Run
 from thinkcap.profile import Profile
 from thinkcap.request import Request, Thinking
 from thinkcap.service import Service
-from thinkcap.turn.machine import MOST_TOKENS_TO_SETTLE
+from thinkcap.turn.steering import MOST_TOKENS_TO_SETTLE
 from thinkcap_backends.protocol import ModelCard
 
 _BUDGET = 48

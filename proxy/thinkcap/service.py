@@ -80,7 +80,7 @@ class Service:
         driver = Driver(turn, lease, request.sampling, emit)
         run.prompt_tokens = len(prompt.ids)
         run.attach(turn, driver.ledger)
-        await driver.run(request.grammar)
+        await driver.run()
         prompts.remember(prompt, turn.ids[len(prompt.ids) :])
         return _outcome(setup, turn, driver.ledger)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from thinkcap_backends.embedded.child import Child
 from thinkcap_backends.embedded.options import EmbeddedOptions
-from thinkcap_backends.errors import EngineError, EngineLost, Rejected
+from thinkcap_backends.errors import EngineError, EngineLost, Rejected, Unreachable
 from thinkcap_backends.leg import Json, Leg, LegReport, Tokens
 from thinkcap_backends.protocol import Chat, Engine, ModelCard, Seat
 from thinkcap_backends.sampling import logit_biases
@@ -46,6 +46,8 @@ class EmbeddedEngine(Engine):
             yield _EmbeddedSeat(self)
 
     async def run(self, leg: Leg, report: LegReport) -> AsyncGenerator[Tokens, None]:
+        if not self.child.alive:
+            raise Unreachable("the embedded engine is down")
         with suppress(Rejected, EngineError):
             while self._leg_open:  # what is left of an abandoned leg
                 await self._receive(LegReport())

@@ -16,6 +16,7 @@ _PLACEHOLDER = re.compile(f"({NAME}|{CALL_ID})")
 
 class CallReader:
     def __init__(self, tools: Toolset, opener: str, new_id: Callable[[], str]) -> None:
+        self.tools = tools
         self.opener = opener
         self.events: list[Event] = []
         self.calls = 0
@@ -24,7 +25,6 @@ class CallReader:
         self.done = False
         self.rest = ""
         """Once done, the text that is no part of a whole call."""
-        self._tools = tools
         self._new_id = new_id
         self._cursor = Cursor()
         self._received = [opener]
@@ -50,24 +50,24 @@ class CallReader:
         self.decode("")
 
     def _section(self) -> Step[None]:
-        syntax, cursor = self._tools.syntax, self._cursor
+        syntax, cursor = self.tools.syntax, self._cursor
         while True:
             yield from self._call()
             if syntax.closer and (yield from cursor.accept(syntax.closer)):
                 self._mark_used()
-            elif self._tools.several and (yield from cursor.accept(syntax.between or "")):
+            elif self.tools.several and (yield from cursor.accept(syntax.between or "")):
                 continue
             # Only what comes after the white space shows whether the calls were the last word.
             yield from cursor.take_while(str.isspace)
             return
 
     def _call(self) -> Step[None]:
-        syntax, cursor = self._tools.syntax, self._cursor
+        syntax, cursor = self.tools.syntax, self._cursor
         name = yield from self._head()
         self.in_arguments = True
         self.events.append(CallStart(self._new_id(), name))
         if isinstance(syntax.arguments, Tags):
-            types = partial(self._tools.types, name)
+            types = partial(self.tools.types, name)
             yield from read_tags(cursor, self._add_arguments, syntax.arguments, types)
         else:
             read = read_json if syntax.arguments == "json" else read_gemma
@@ -80,7 +80,7 @@ class CallReader:
 
     def _head(self) -> Step[str]:
         start = self._cursor.position
-        for head in self._tools.syntax.heads_after(self.opener):
+        for head in self.tools.syntax.heads_after(self.opener):
             try:
                 return (yield from self._name_in(head))
             except Mismatch:
@@ -89,7 +89,7 @@ class CallReader:
 
     def _name_in(self, head: str) -> Step[str]:
         cursor, name = self._cursor, ""
-        punctuation = {"_", "-", ".", *"".join(self._tools.schemas)}
+        punctuation = {"_", "-", ".", *"".join(self.tools.schemas)}
         for part in _PLACEHOLDER.split(head):
             if part == NAME:
                 yield from cursor.take_while(str.isspace)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from importlib import import_module
 from typing import Any
 
-from thinkcap.grammar.gbnf import Unsupported, escape, repeated
+from thinkcap.grammar.gbnf import Grammar, Unsupported, escape, repeated
 
 _parser: Any = import_module("re._parser")  # what `sre_parse` became
 
@@ -21,32 +21,37 @@ _CATEGORIES = {
 }
 
 
-def translate(pattern: str, *, escaped: bool) -> str:
-    """The whole string has to match. `escaped` is for a string in JSON."""
-    try:
-        return _sequence(_parser.parse(pattern), escaped)
-    except (re.error, TypeError, OverflowError) as error:
-        raise Unsupported(f"the pattern {pattern!r} is not valid: {error}") from error
+class Pattern:
+    def __init__(self, grammar: Grammar, *, escaped: bool) -> None:
+        """`escaped` is for a string in JSON."""
+        self._grammar = grammar
+        self._escaped = escaped
 
+    def translate(self, pattern: str) -> str:
+        """The whole string has to match."""
+        try:
+            return self._sequence(_parser.parse(pattern))
+        except (re.error, TypeError, OverflowError) as error:
+            raise Unsupported(f"the pattern {pattern!r} is not valid: {error}") from error
 
-def _sequence(nodes: Iterable[tuple[Any, Any]], escaped: bool) -> str:
-    return " ".join(_node(kind.name, value, escaped) for kind, value in nodes) or '""'
+    def _sequence(self, nodes: Iterable[tuple[Any, Any]]) -> str:
+        return " ".join(self._node(kind.name, value) for kind, value in nodes) or '""'
 
-
-def _node(kind: str, value: Any, escaped: bool) -> str:
-    match kind:
-        case "AT" if "BOUNDARY" not in value.name:
-            return '""'
-        case "BRANCH":
-            return f"({' | '.join(_sequence(branch, escaped) for branch in value[1])})"
-        case "SUBPATTERN":
-            return f"({_sequence(value[3], escaped)})"
-        case "MAX_REPEAT" | "MIN_REPEAT":
-            least, most, nodes = value
-            if most > 1 and not nodes.getwidth()[0]:  # llama.cpp takes that for left recursion
-                raise Unsupported("a pattern repeats something that may be empty")
-            return repeated(_sequence(nodes, escaped), least, most)
-    return _characters(_ranges(kind, value), escaped)
+    def _node(self, kind: str, value: Any) -> str:
+        match kind:
+            case "AT" if "BOUNDARY" not in value.name:
+                return '""'
+            case "BRANCH":
+                return self._grammar.either(map(self._sequence, value[1]))
+            case "SUBPATTERN":
+                return self._sequence(value[3])
+            case "MAX_REPEAT" | "MIN_REPEAT":
+                least, most, nodes = value
+                if most > 1 and not nodes.getwidth()[0]:  # llama.cpp takes that for left recursion
+                    raise Unsupported("a pattern repeats something that may be empty")
+                # Its own rule, because llama.cpp multiplies nested counts against its limit.
+                return repeated(self._grammar.rule(self._sequence(nodes)), least, most)
+        return _characters(_ranges(kind, value), self._escaped)
 
 
 def _ranges(kind: str, value: Any) -> Ranges:

@@ -10,8 +10,9 @@ from typing import Any
 
 from thinkcap.families.syntax import GEMMA_QUOTE
 from thinkcap.families.tools import resolve
-from thinkcap.grammar import numbers, pattern
+from thinkcap.grammar import numbers
 from thinkcap.grammar.gbnf import Grammar, Unsupported, literal, repeated
+from thinkcap.grammar.pattern import Pattern
 from thinkcap_backends.leg import Json
 
 _TYPES = ("object", "array", "string", "number", "boolean", "null")
@@ -29,6 +30,7 @@ _FORMATS = {
     "uuid": r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
 }
 _CHARACTER = r'[^"\\\x00-\x1F] | "\\" (["\\/bfnrt] | "u" [0-9a-fA-F]{4})'
+_MOST_VISITS = 20_000
 _SPACE = r'(" " | "\n" [ \t]{0,24})?'  # bounded, or a model may pad for ever
 
 
@@ -46,6 +48,7 @@ class Values:
         self._gemma = gemma
         self._references: dict[str, str] = {}
         self._anything: str | None = None
+        self._visits = 0
 
     def rule(self, schema: Any) -> str:
         try:
@@ -62,6 +65,7 @@ class Values:
 
     def flattened(self, schema: Json) -> Json:
         """The schema with what `$ref` and `allOf` add to it merged in."""
+        self._spend()
         merged = {key: value for key, value in schema.items() if key not in ("$ref", "allOf")}
         parts = [self._target(schema["$ref"])] if "$ref" in schema else []
         for part in [*parts, *schema.get("allOf", ())]:
@@ -93,6 +97,12 @@ class Values:
             raise Unsupported("an empty list of choices allows no value")
         return " | ".join(options)
 
+    def _spend(self) -> None:
+        """References can make a small schema stand for an enormous one."""
+        self._visits += 1
+        if self._visits > _MOST_VISITS:
+            raise Unsupported(f"it has more than {_MOST_VISITS} parts")
+
     def _target(self, reference: str) -> Any:
         if (target := resolve(reference, self._root)) is None:
             raise Unsupported(f"the reference {reference!r} leads nowhere within the schema")
@@ -110,6 +120,7 @@ class Values:
         """A reference that comes back to itself before any text would be left recursion."""
         if not isinstance(schema, dict):
             return
+        self._spend()
         if (reference := schema.get("$ref")) in seen:
             raise Unsupported(f"the reference {reference!r} is defined by itself")
         if reference:
@@ -146,7 +157,8 @@ class Values:
         quote = literal(GEMMA_QUOTE if self._gemma else '"')
         if expression := schema.get("pattern") or _FORMATS.get(schema.get("format", "")):
             try:
-                return f"{quote} {pattern.translate(expression, escaped=not self._gemma)} {quote}"
+                inside = Pattern(self._grammar, escaped=not self._gemma).translate(expression)
+                return f"{quote} {inside} {quote}"
             except Unsupported:
                 if not self._lenient:
                     raise

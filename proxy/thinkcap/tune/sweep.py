@@ -11,6 +11,7 @@ from thinkcap.request import Request, Thinking
 from thinkcap.service import Service
 from thinkcap.tune.results import Arm, Result, Results, Thought
 from thinkcap.turn.driver import Driver
+from thinkcap.turn.limits import Limits
 from thinkcap.turn.machine import Turn
 from thinkcap.turn.markers import Zone
 from thinkcap_backends.pool import Lease
@@ -95,7 +96,7 @@ class Sweep:
             [{"role": "user", "content": question}],
             model=plan.model,
             thinking=Thinking(arm.budget, wrap_up=arm.wrap_up, grace=0, loop=False),
-            max_tokens=arm.budget + plan.answer_tokens,
+            max_tokens=max(arm.budget + plan.answer_tokens, Limits.least_tokens_for(arm.budget)),
             sampling={"seed": zlib.crc32(f"{plan.seed} {question}".encode()) >> 1},
         )
         setup = await self._service.setup(request, lease.engine)

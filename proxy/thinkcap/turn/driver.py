@@ -31,8 +31,9 @@ class Driver:
         self._emit = emit
         self._resumable = True
 
-    async def run(self, unchecked_grammar: str | None = None) -> None:
+    async def run(self) -> None:
         turn = self._turn
+        unchecked_grammar = turn.brief.grammar
         while not turn.finish:
             try:
                 async with self._lease.engine.seat(turn.brief.prompt) as seat:
@@ -49,13 +50,13 @@ class Driver:
                         f"{loss}, inside an answer that a grammar constrains"
                     ) from loss
                 await self._lease.replace(loss)
-                self.ledger.moved()
+                self.ledger.moved(len(turn.ids))
         self._emit(turn.reader.take())
 
     async def _run_legs(self, seat: Seat) -> None:
         turn, empty_legs = self._turn, 0
         while leg := turn.next_leg():
-            self.ledger.begin(turn.cut_by is not None, len(turn.ids))
+            self.ledger.begin(after_cut=turn.cut_by is not None)
             received = 0
             async with aclosing(seat.generate(self._with_sampling(leg))) as stream:
                 async for tokens in stream:
@@ -92,11 +93,11 @@ class Driver:
         """
         ids = self._turn.ids[:-1] or self._turn.ids
         leg = Leg(ids, 1, grammar=allowing_only(grammar, _PROOF))
-        self.ledger.begin(False, len(ids))
+        self.ledger.begin(after_cut=False)
         try:
             made = [token async for tokens in seat.generate(leg) for token in tokens.ids]
         except Rejected:
             made = []
         self.ledger.end(seat.report, len(ids), 0)
         if self._lease.engine.card.vocabulary.text(made) != _PROOF:
-            raise Rejected("grammar: the engine cannot compile it as GBNF", param="grammar")
+            raise Rejected("the engine cannot compile this grammar or schema", param="grammar")

@@ -32,15 +32,14 @@ class Ledger:
     def seated(self) -> None:
         self.seated_at = self.seated_at or time.monotonic()
 
-    def moved(self) -> None:
+    def moved(self, length: int) -> None:
+        self._held = length - 1 if self.first_token_at else 0
         self._loss = "the engine was lost, and another took over"
 
-    def begin(self, after_cut: bool, length: int) -> None:
+    def begin(self, *, after_cut: bool) -> None:
         self.legs += 1
         if after_cut and self.cut_at is None:
             self.cut_at = time.monotonic()
-        if self._loss and not self._held:
-            self._held = length - 1
 
     def first_token(self, now: float) -> None:
         self.first_token_at = self.first_token_at or now

@@ -17,6 +17,13 @@ class Limits:
     grace: int = 0
     floor: int = 0
 
+    @staticmethod
+    def least_tokens_for(budget: int) -> int:
+        """The smallest `max_tokens` whose reserve leaves this budget whole."""
+        return max(
+            min(2 * budget, budget + _USUAL_RESERVE), -(-4 * budget // 3), _LEAST_FOR_THINKING
+        )
+
     @cached_property
     def reserve(self) -> int:
         return min(max(_USUAL_RESERVE, self.max_tokens // 4), self.max_tokens // 2)

@@ -1,5 +1,6 @@
 """Which markers count in which part of a response."""
 
+import re
 from collections.abc import Iterable
 from enum import Enum, auto
 
@@ -57,3 +58,6 @@ class Markers:
             zone: Scanner(marker for marker, role in self.roles.items() if role in roles)
             for zone, roles in active.items()
         }
+        initials = "".join({re.escape(marker[0]) for marker in self.roles})
+        self.is_plain = re.compile(f"[^\\n{initials}]*").fullmatch
+        """Whether a text can be no part of a marker, or of the newlines around one."""

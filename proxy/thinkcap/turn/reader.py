@@ -1,6 +1,7 @@
 """Turns tokens into what the client sees, and counts the ones that are thinking."""
 
-import codecs
+from codecs import utf_8_decode
+from collections import deque
 from collections.abc import Callable, Sequence
 
 from thinkcap import events
@@ -10,9 +11,6 @@ from thinkcap.families.scanner import Scanner
 from thinkcap.families.tools import Toolset
 from thinkcap.turn.alphabet import spell
 from thinkcap.turn.markers import Markers, Role, Zone
-
-_Decoder = codecs.getincrementaldecoder("utf-8")
-_RECENT = 8
 
 
 class Reader:
@@ -27,7 +25,6 @@ class Reader:
     ) -> None:
         self.events: list[Event] = []
         self.thought_tokens = 0
-        self.recent_thought = ""
         self.replied = False
         """Whether there is any answer or call."""
         self.calls = 0
@@ -45,7 +42,8 @@ class Reader:
         self._pieces = markers.alphabet.vocabulary.pieces
         self._tools, self._new_id = tools, new_id
         self._stops = Scanner(stop) if stop else None
-        self._decoder = _Decoder("replace")
+        self._half_character = b""
+        self._recent: deque[str] = deque(maxlen=3)
         self._maybe_marker = self._maybe_stop = self._blank = ""
         self._maybe_marker_tokens = 0
         self._draft: CallReader | None = None
@@ -60,11 +58,11 @@ class Reader:
     @property
     def settled(self) -> bool:
         """The text so far ends neither inside a character nor inside what may be a marker."""
-        return not self._maybe_marker and not self._decoder.getstate()[0]
+        return not self._maybe_marker and not self._half_character
 
     @property
-    def at_line_end(self) -> bool:
-        return self.zone is Zone.THOUGHT and self._blank != ""
+    def recent_thought(self) -> str:
+        return "".join(self._recent) + self._blank
 
     @property
     def has_draft(self) -> bool:
@@ -78,9 +76,16 @@ class Reader:
     def decode(self, token: int) -> None:
         """Read a token that the model made."""
         if wrapped := self._alphabet.wrapped.get(token):
-            text = self._decoder.decode(b"", final=True) + wrapped
+            text = self._broken_character() + wrapped
         else:
-            text = self._decoder.decode(self._pieces[token])
+            data = self._half_character + self._pieces[token]
+            text, used = utf_8_decode(data, "replace")
+            self._half_character = data[used:]
+            at_ease = not (self._maybe_marker or self._blank or self._after_marker)
+            if self.zone is Zone.THOUGHT and at_ease and self._markers.is_plain(text):
+                self.thought_tokens += 1  # nearly every token comes this short way
+                self._emit_thought(text)
+                return
         if self.zone is Zone.THOUGHT or self.zone is Zone.DRAFT:
             self.thought_tokens += 1
             self._maybe_marker_tokens += 1
@@ -98,12 +103,11 @@ class Reader:
     def settle(self) -> None:
         """Nothing will complete a character or a marker that has begun."""
         if not self.settled:
-            self._scan(self._decoder.decode(b"", final=True), final=True)
+            self._scan(self._broken_character(), final=True)
 
-    def begin_literal(self) -> None:
-        self.literal, self.muted = True, False
-        if self.zone is Zone.ANSWER:
-            self._enter(Zone.LITERAL)
+    def unmute(self, *, literal: bool) -> None:
+        self.muted, self.literal = False, literal
+        self._enter(self.zone)
 
     def reject_draft(self) -> None:
         if self.call and self.zone is Zone.DRAFT:
@@ -127,6 +131,10 @@ class Reader:
         elif self._blank:
             (self._emit_thought if self.zone is Zone.THOUGHT else self._emit_answer)(self._blank)
         self._emit_answer("", final=True)
+
+    def _broken_character(self) -> str:
+        half, self._half_character = self._half_character, b""
+        return half.decode(errors="replace")
 
     def _enter(self, zone: Zone) -> None:
         self.zone = Zone.LITERAL if zone is Zone.ANSWER and self.literal else zone
@@ -254,8 +262,8 @@ class Reader:
         call.events = []
 
     def _emit_thought(self, text: str) -> None:
-        self.recent_thought = (self.recent_thought + text)[-_RECENT:]
         if text:
+            self._recent.append(text)
             self._emit(Thought(text))
 
     def _emit_answer(self, text: str, *, final: bool = False) -> None:

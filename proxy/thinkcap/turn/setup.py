@@ -12,8 +12,9 @@ from thinkcap.profile import Profile
 from thinkcap.prompt.build import Prompt
 from thinkcap.request import Request
 from thinkcap.turn.limits import Limits
-from thinkcap.turn.machine import Brief, Turn
+from thinkcap.turn.machine import Turn
 from thinkcap.turn.reader import Reader
+from thinkcap.turn.state import Brief
 from thinkcap.turn.watches import Deadline, Loop, Watch
 from thinkcap_backends.errors import Rejected
 from thinkcap_backends.protocol import Engine, ModelCard
@@ -49,6 +50,7 @@ class Setup:
         tools = self._tools()
         brief = Brief(
             prompt.ids,
+            card.vocabulary,
             self.limits(len(prompt.ids)),
             script=await profile.script_with(self.terms.wrap_up, self.engine),
             expects_thought=prompt.expects_thought,
@@ -56,6 +58,7 @@ class Setup:
             tools=tools,
             stop=request.stop,
             banned=self._banned(card),
+            watches=self._watches(),
         )
         reader = Reader(
             profile.markers_with_calls if tools else profile.markers,
@@ -64,10 +67,13 @@ class Setup:
             tools=tools,
             new_id=partial(_call_id, tools.syntax.id_length if tools else None),
         )
+        return Turn(brief, reader)
+
+    def _watches(self) -> list[Watch]:
         watches: list[Watch] = [Loop()] if self.terms.loop else []
         if self.terms.deadline is not None:
             watches.append(Deadline(self.terms.deadline))
-        return Turn(brief, card.vocabulary, reader, watches)
+        return watches
 
     def _tools(self) -> Toolset | None:
         request, syntax = self.request, self.profile.traits.syntax
