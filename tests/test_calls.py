@@ -119,6 +119,13 @@ def test_the_grammar_refuses_what_the_schema_does(write, judge, name):
         assert not judge.accepts(grammar, write(name, {"code": "x"}, {"code": "y"}))
 
 
+def test_optional_members_cannot_repeat_for_ever(judge):
+    grammar = call_grammar(Toolset(SYNTAXES["hermes"], {"run": SCHEMA}), "<tool_call>", "")
+    call = '{"name": "run", "arguments": {"code": "x"%s}}</tool_call>'
+    assert judge.accepts(grammar, call % ', "count": 1')
+    assert not judge.accepts(grammar, call % (', "count": 1' * 4))
+
+
 @given(st.sampled_from(list(TEMPLATES)), arguments, st.integers(1, 9))
 def test_any_arguments_survive_any_splitting(write, name, call, size):
     text = write(name, call)

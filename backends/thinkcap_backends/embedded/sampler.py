@@ -127,11 +127,20 @@ class Sampler:
             return [*stages, llama.llama_sampler_init_mirostat_v2(*targets)]
         order = fields["samplers"]
         names = [_LETTERS.get(letter, letter) for letter in order]
+        if self._is_greedy(names):  # the filters would sort the vocabulary only to keep its best
+            memories = (self._stage(name) for name in names if name in ("penalties", "dry"))
+            return [*stages, *filter(None, memories), llama.llama_sampler_init_greedy()]
         stages += [stage for name in names if name != "adaptive_p" and (stage := self._stage(name))]
         if "adaptive_p" in names:
             targets = fields["adaptive_target"], fields["adaptive_decay"], seed
             return [*stages, llama.llama_sampler_init_adaptive_p(*targets)]
         return [*stages, llama.llama_sampler_init_dist(seed)]
+
+    def _is_greedy(self, names: list[str]) -> bool:
+        fields = self._fields
+        may_drop_the_best = fields["xtc_probability"] or fields["typical_p"] < 1
+        cold = fields["temperature"] <= 0 and not fields["dynatemp_range"]
+        return cold and not may_drop_the_best and names[-1:] == ["temperature"]
 
     def _stage(self, name: str) -> Any:
         fields, keep = self._fields, self._fields["min_keep"]

@@ -7,7 +7,7 @@ from typing import Any
 
 from thinkcap.families.syntax import CALL_ID, NAME, Tags
 from thinkcap.families.tools import Toolset, types_of
-from thinkcap.grammar.gbnf import Grammar, Unsupported, literal
+from thinkcap.grammar.gbnf import Grammar, Unsupported, literal, repeated
 from thinkcap.grammar.schema import Values
 from thinkcap_backends.leg import Json
 
@@ -85,7 +85,8 @@ class _Calls:
                 for name, part in properties.items()
             }
             if not members and "properties" not in schema:
-                members[""] = self._tagged(notation, r'[^<>"\n]+', values, True, set())
+                free = self._tagged(notation, r'[^<>"\n]+', values, True, set())
+                return self._grammar.rule(f"({free})*")
             return self._any_order(members, required, '""')
         if not properties or schema.get("additionalProperties"):
             closed = {"additionalProperties": False} if "properties" in schema else {}
@@ -104,10 +105,12 @@ class _Calls:
         if len(needed) == len(members):
             return rule(f" {comma} ".join(needed) or '""')
         optional = self._grammar.either(m for name, m in members.items() if name not in required)
-        further = f"({comma} {optional})*"
+        most = len(members) - len(needed)  # a member may come twice, but not for ever
+        further = rule(repeated(rule(f"{comma} {optional}"), 0, most))
         if not needed:
             return rule(f"({optional} {further})?")
-        return rule(f"({optional} {comma})* " + f" {comma} ".join(f"{n} {further}" for n in needed))
+        before = repeated(rule(f"{optional} {comma}"), 0, most)
+        return rule(f"{before} " + f" {comma} ".join(f"{member} {further}" for member in needed))
 
     def _tagged(self, tags: Tags, key: str, values: Values, schema: Any, types: set[str]) -> str:
         closer = tags.end.strip()
