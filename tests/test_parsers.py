@@ -7,6 +7,8 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests import engines
+from tests.conftest import need
 from thinkcap.api import chat, completions
 from thinkcap.api.messages import reader as messages
 from thinkcap.api.responses import reader as responses
@@ -101,3 +103,20 @@ def test_any_bytes_are_an_object_or_refused(data):
         assert isinstance(parse_json(data), dict)
     except Rejected as refusal:
         assert "JSON" in str(refusal)
+
+
+def test_a_real_vocabularys_ambiguous_spellings_are_told_apart():
+    from llama_cpp import Llama
+
+    path = need(engines.SOURCE, "llama.cpp's source") / "models/ggml-vocab-llama-bpe.gguf"
+    model = Llama(str(path), vocab_only=True, verbose=False)
+    pieces = [model.detokenize([token]) for token in range(model.n_vocab())]
+    vocabulary, fragments = (
+        Vocabulary(pieces, {}, frozenset(), frozenset()),
+        index_fragments(pieces),
+    )
+    for code in (*range(0x1F600, 0x1F650), *range(0x4E00, 0x9FFF, 97), *range(0xAC00, 0xD7A3, 97)):
+        ids = model.tokenize(f" {chr(code)}".encode(), add_bos=False)
+        if all(pieces[token] in fragments for token in ids):
+            recovered = IdRecovery(vocabulary, fragments).decode(ids[-1], len(ids), f" {chr(code)}")
+            assert list(recovered) == ids

@@ -108,6 +108,7 @@ def test_results_of_the_first_format_still_open(tmp_path):
         ),
         ("q.csv", 'id,prompt,answer\n1,"Half, of 84?",42\n,,\n2,Größe?,\n', "utf-8"),
         ("q.csv", "My questions\n\n Answer ;PROMPT\r\n42;Half, of 84?\r\n;Größe?\r\n", "cp1252"),
+        ("q.csv", '```csv\nprompt,answer\n"Half, of 84?",42\nGröße?,\n```\n', "utf-8"),
         ("q.tsv", "prompt\tanswer\nHalf, of 84?\t42\nGröße?\n", "utf-16"),
     ],
 )

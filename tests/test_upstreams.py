@@ -37,6 +37,12 @@ def test_native_mode_has_calls_and_answer_now(serve_one):
     assert (result.answer, result.report["ended_by"]) == (REPLY, "request")
 
 
+def test_native_mode_says_what_it_cannot_hand_on(serve_one):
+    proxy = serve_one(long_thought(5), "--mode", "native")
+    assert "warning" not in proxy.ask().report
+    assert "min_tokens" in proxy.ask(thinkcap={"min_tokens": 50}).report["warning"]
+
+
 def test_native_mode_says_when_the_budget_did_not_hold(serve_one, templates):
     result = serve_one(muse(templates["muse-glimmer"]), "--mode", "native").ask(20)
     assert "did not hold" in result.report["warning"]

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import io
 import logging
 import os
 import sys
@@ -23,6 +24,8 @@ _INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # markers and wrap-ups need not be ASCII
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         settings = load(arguments, os.environ)
         serving = arguments.command == "serve"

@@ -1,9 +1,13 @@
 """Reads text files as editors and spreadsheets really save them."""
 
 import codecs
+import re
 from pathlib import Path
 
 from thinkcap_backends.errors import SetupError
+
+# As pasted from a chat. The first line stays, so that line numbers do.
+_FENCED = re.compile(r"\A(\s*)```\w*(\n.*\n)```\s*\Z", re.DOTALL)
 
 
 def read_text(path: Path) -> str:
@@ -18,5 +22,6 @@ def read_text(path: Path) -> str:
         except UnicodeError:
             continue
         if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
+            text = text.replace("\r\n", "\n").replace("\r", "\n")
+            return _FENCED.sub(r"\1\2", text)
     raise SetupError(f"{path} is not text: save it as UTF-8")

@@ -48,6 +48,7 @@ def _question(line: int, row: dict[str, Any]) -> Question:
     answer = fields.get("answer")
     if isinstance(answer, dict | list):
         raise ValueError(f"line {line}: 'answer' should be a number or a short text")
+    prompt = prompt.encode(errors="replace").decode()  # JSON can hold half a surrogate pair
     return Question(prompt.strip(), ("" if answer is None else str(answer).strip()) or None)
 
 

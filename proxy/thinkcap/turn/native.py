@@ -1,7 +1,7 @@
 """A turn on the upstream's own chat route, for what token ids cannot carry."""
 
 import time
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
 from thinkcap.events import (
     Answer,
@@ -18,7 +18,7 @@ from thinkcap.turn.driver import Emit
 from thinkcap.turn.limits import Limits
 from thinkcap.turn.setup import Setup
 from thinkcap.turn.watches import Deadline
-from thinkcap_backends.errors import EngineLost, NotFound
+from thinkcap_backends.errors import EngineLost
 from thinkcap_backends.leg import Json
 from thinkcap_backends.llama_server.engine import LlamaServer
 from thinkcap_backends.protocol import Chat
@@ -59,11 +59,13 @@ class NativeTurn:
                     continue
                 if deadline and deadline.fires(0, time.monotonic()):
                     self.cut(deadline.reason)
-                with suppress(NotFound):
-                    if self._wanted_cut and await engine.client.end_reasoning(chunks[0]["id"]):
-                        self._outcome.ended_by = self._wanted_cut
+                wanted = self._wanted_cut if engine.has_control else None
+                if wanted and await engine.client.end_reasoning(chunks[0]["id"]):
+                    self._outcome.ended_by = wanted
         if not self._finished:
             raise EngineLost(f"upstream {engine.card.device} ended a stream half way")
+        if limits.grace or limits.floor or (deadline and not engine.has_control):
+            self._outcome.warning = "grace, min_tokens or the deadline could not be handed on"
         await self._count_thinking(limits)
         return self._outcome
 
