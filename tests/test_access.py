@@ -5,9 +5,7 @@ import re
 import pytest
 
 from tests.engines import wait_for
-from tests.rig import QUESTION
-from tests.scripts import long_thought
-from tests.test_budget import INSERTED
+from tests.scripts import long_thought, thinks, words
 from tests.test_live_cut import endless
 
 BROWSER = {"User-Agent": "Mozilla/5.0"}
@@ -100,8 +98,8 @@ def test_each_request_has_an_id(serve_one):
 
 
 def test_metrics(serve_on):
-    proxy = serve_on("b9222", long_thought())
-    proxy.ask(100, messages=QUESTION)
+    proxy = serve_on("current", thinks([".", *words(5000, emoji_every=93)]))
+    planned = proxy.ask(100)  # its streamed leg ends inside the emoji
     live = proxy.stream(on_thought=proxy.answer_now)
     for n in range(3):
         proxy.get(f"/nowhere{n}")
@@ -110,8 +108,8 @@ def test_metrics(serve_on):
     assert "nowhere" not in text
     assert values['requests_total{route="/v1/chat/completions",status="200"}'] == 2
     assert values['turns_total{ended_by="budget",mode="ids"}'] == 1
-    assert values["thinking_tokens_sum"] == 100 + live.thinking
-    assert values["overrun_tokens_total"] == live.report["overrun"]
-    assert values["reread_tokens_total"] == live.report["read"] - INSERTED - 1 > 0
+    assert values["thinking_tokens_sum"] == planned.thinking + live.thinking
+    assert values["overrun_tokens_total"] == live.report["overrun"] > 0
+    assert values["reread_tokens_total"] == planned.report["reread"] + live.report.get("reread", 0)
     assert (values["cut_seconds_count"], values["queued_turns"]) == (2, 0)
     assert values[f'upstream_up{{upstream="{proxy.upstream.url}"}}'] == 1

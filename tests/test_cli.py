@@ -96,7 +96,10 @@ def test_check_passes_where_the_promises_hold(model, llama_server, capsys):
 
 
 def test_check_gives_advice_where_they_do_not(model, llama_server, capsys):
-    assert main(["check", "--upstream", llama_server(drainable(), build="b9222").url]) == 1
-    assert "has the control route" in capsys.readouterr().out
+    server = llama_server(long_thought(emoji_every=42), build="b9222")  # its first leg ends in one
+    assert main(["check", "--upstream", server.url]) == 1
+    printed = capsys.readouterr().out
+    assert "again, because a streamed leg ended inside a character" in printed
+    assert "cannot drain a live cut" in printed
     assert main(["check", "--model", str(model({"chains": []}))]) == 1
     assert "did not think" in capsys.readouterr().out

@@ -22,10 +22,6 @@ class Slots:
     def taken(self) -> int:
         return len(self._holders)
 
-    @property
-    def waiting(self) -> int:
-        return len(self._queue)
-
     @asynccontextmanager
     async def take(self) -> AsyncIterator["Ticket"]:
         ticket = Ticket(self)

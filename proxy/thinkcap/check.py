@@ -9,6 +9,7 @@ from thinkcap.profile import Profile
 from thinkcap.request import Request, Thinking
 from thinkcap.service import Service
 from thinkcap.turn.steering import MOST_TOKENS_TO_SETTLE
+from thinkcap_backends.llama_server.engine import LlamaServer
 from thinkcap_backends.protocol import ModelCard
 
 _BUDGET = 48
@@ -19,7 +20,8 @@ _TEXT_SLACK = 8
 
 async def check(service: Service, model: str | None) -> bool:
     async with service.pool.lease(model) as lease:
-        card, profile = lease.engine.card, await service.profile(lease.engine)
+        engine, profile = lease.engine, await service.profile(lease.engine)
+    card = engine.card
     for name, value in _facts(card, profile):
         print(f"{name:<13}{value}")
     if profile.warning:
@@ -45,6 +47,8 @@ async def check(service: Service, model: str | None) -> bool:
             f"{outcome.reused}, read {outcome.read}, read again {outcome.reread}"
         )
         problems += (f"{name}: {text}" for text in _problems(outcome, answered, cause, live))
+    if isinstance(engine, LlamaServer) and engine.drain is None:
+        print("\nThis server cannot drain a live cut, so a hybrid model may read a leg again.")
     if card.mode == "text":
         print("\nThis server does not say what it reads, so re-reading was not checked.")
     print("", *(f"FAILED: {problem}" for problem in problems), sep="\n", end="")
@@ -93,6 +97,6 @@ def _problems(outcome: Outcome, answered: bool, cause: str | None, live: bool) -
         yield "no answer followed; check that the forced end above is what the model expects"
     if outcome.reread:
         yield (
-            f"the engine read {outcome.reread} tokens again, because {cause}. Use a llama-server "
-            "that has the control route and no other clients, or serve with --model"
+            f"the engine read {outcome.reread} tokens again, because {cause}. The embedded engine "
+            "(--model) never does, and a recent llama-server with no other clients seldom does"
         )

@@ -1,15 +1,12 @@
 """Runs one turn's legs on llama-server, so that each extends what its slot holds."""
 
-import time
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from typing import TYPE_CHECKING
 
-from thinkcap_backends.errors import EngineLost
 from thinkcap_backends.http import reading_patience
 from thinkcap_backends.leg import Json, Leg, LegReport, Tokens
-from thinkcap_backends.llama_server.drain import Brake, Drain
-from thinkcap_backends.llama_server.recovery import IdRecovery
+from thinkcap_backends.llama_server.stream import Stream
 from thinkcap_backends.sampling import logit_biases
 from thinkcap_backends.slots import Ticket
 
@@ -22,8 +19,6 @@ LONGEST_LEG = 2040
 # A stream that ends inside a character loses ids, so the last tokens before a cut are not streamed.
 TAIL = 7
 _ONE_BATCH = 2048
-_ARRIVAL_SECONDS = 0.05  # for another turn's request to reach the server
-_ARRIVAL_TOKENS = 128  # more than any engine makes in that time
 # Older servers parse even raw output as a chat message, and fail or crash if it begins inside a
 # character. This parser accepts anything, and costs nothing.
 _NO_PARSER = '{"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0}'
@@ -42,27 +37,33 @@ class ServerSeat:
         self._held: int | None = None
         """How many ids the slot holds."""
         self._only_prompt = False
-        self._starting = self._stopping = self._hung_up = False
+        self._stream: Stream | None = None
+        self._starting = self._hung_up = False
 
     def stop(self) -> None:
-        self._stopping = True
+        if self._stream:
+            self._stream.stopping = True
 
     async def generate(self, leg: Leg) -> AsyncGenerator[Tokens, None]:
         if self._hung_up:
             await self._traffic.slot_released()
-        limit, streamed = self._shape(leg)
+        length, (limit, streamed) = len(leg.ids), self._shape(leg)
         body = self._body(leg, limit)
         detour = await self._detour(body) if self._adds_nothing(leg.ids) else None
-        self.report, self._stopping, self._hung_up = LegReport(), False, False
-        self._held = None
+        self.report, self._hung_up, self._held = LegReport(), False, None
         with self._running():
             if not streamed:
                 yield await self._fetch(body)
             else:
                 drain = self._engine.drain if leg.stoppable and not body.get("ignore_eos") else None
-                async with aclosing(self._stream(body, drain)) as stream:
-                    async for tokens in stream:
+                stream = self._stream = Stream(self._engine, body, drain, self.report)
+                async with aclosing(stream.run(self._ticket, self._started)) as batches:
+                    async for tokens in batches:
                         yield tokens
+                if stream.final:
+                    self._finish(stream.final)
+                else:
+                    self._hung_up, self._held = True, length + stream.made
         if detour:
             self.report.include(detour)
 
@@ -153,61 +154,6 @@ class ServerSeat:
         self._finish(reply)
         return Tokens(reply["tokens"], reply.get("completion_probabilities", []))
 
-    async def _stream(self, body: Json, drain: Drain | None) -> AsyncGenerator[Tokens, None]:
-        engine, limit, prompt_length = self._engine, body["n_predict"], len(body["prompt"])
-        recovery = IdRecovery(engine.card.vocabulary, engine.fragments)
-        route, fields = ("/v1/completions", drain.fields) if drain else ("/completion", {})
-        stream = engine.client.events(route, body | fields, reading_patience(prompt_length))
-        pace = _Pace(self._traffic.seconds_per_token)
-        brake = Brake(engine.client, drain)
-        async with aclosing(stream):
-            async for events in stream:
-                self._started()
-                tokens, final = await self._decode(events, recovery, wrapped=drain is not None)
-                brake.watch(tokens.ids)
-                if tokens.ids:
-                    yield tokens
-                if final:
-                    self._finish(final)
-                    if final["tokens_predicted"] > recovery.delivered:
-                        self.report.loss = "a streamed leg ended inside a character"
-                    return
-                left = limit - recovery.seen
-                busy = left > _ARRIVAL_TOKENS or self._lasts(pace, recovery.seen, left)
-                self._ticket.set_busy(busy and not self._stopping)
-                if self._stopping and not await brake.pull(events[0].get("id", ""), left):
-                    self._hung_up, self._held = True, prompt_length + recovery.seen
-                    self.report.loss = "a live cut could not drain, so it hung up"
-                    return
-        raise EngineLost(f"upstream {engine.client.http.url} ended a stream half way")
-
-    def _lasts(self, pace: "_Pace", made: int, left: int) -> bool:
-        reading = not made and (self.report.read or 0) > _ARRIVAL_TOKENS
-        return reading or pace.measure(made) * left > _ARRIVAL_SECONDS
-
-    async def _decode(
-        self, events: list[Json], recovery: IdRecovery, *, wrapped: bool
-    ) -> tuple[Tokens, Json | None]:
-        """The tokens in these events, and the leg's final event if it is among them."""
-        tokens = Tokens([])
-        for outer in events:
-            event = outer["__verbose"] if wrapped else outer
-            if event["stop"]:
-                return tokens, event
-            if progress := event.get("prompt_progress"):
-                self.report.reused = progress["cache"]
-                self.report.read = progress["total"] - progress["cache"]
-            elif event["tokens"]:
-                ids = recovery.decode(
-                    event["tokens"][0], event["tokens_predicted"], event["content"]
-                )
-                if isinstance(ids, str):
-                    self.report.loss = "the model wrote bytes that are not UTF-8"
-                    ids = await self._engine.tokenize([ids], continues=True)
-                tokens.ids += ids
-                tokens.logprobs += event.get("completion_probabilities", ())
-        return tokens, None
-
     def _finish(self, final: Json) -> None:
         timings = final["timings"]
         self._slot = final["id_slot"]
@@ -217,18 +163,3 @@ class ServerSeat:
         self.report.reused, self.report.read = timings["cache_n"], timings["prompt_n"]
         if timings["predicted_n"] > 1:
             self._traffic.seconds_per_token = timings["predicted_ms"] / timings["predicted_n"] / 1e3
-
-
-class _Pace:
-    """Seconds per token: an earlier leg's, until this one has made enough to tell."""
-
-    def __init__(self, estimate: float) -> None:
-        self._estimate = estimate
-        self._first: tuple[int, float] | None = None
-
-    def measure(self, made: int) -> float:
-        if self._first is None and made:
-            self._first = made, time.monotonic()
-        if self._first and made > self._first[0] + TAIL:
-            return (time.monotonic() - self._first[1]) / (made - self._first[0])
-        return self._estimate
