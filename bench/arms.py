@@ -28,8 +28,8 @@ def endless_puppet(folder, filler=0):
     return path, puppet.write(path, chains)
 
 
-def llama_server(model, **options):
-    return engines.LlamaServer(engines.server_binary("current"), model, **options)
+def llama_server(model, *flags, **options):
+    return engines.LlamaServer(engines.server_binary("current"), model, *flags, **options)
 
 
 def relay(upstream):

@@ -1,6 +1,7 @@
 """Runs every arm in turns and prints medians, with the range in brackets, and their ratios."""
 
 import argparse
+import os
 import tempfile
 import time
 from collections import defaultdict
@@ -154,6 +155,28 @@ class Bench:
                             _peak_with_200(ours),
                         )
 
+    def real(self, model):
+        """A real model, whose own work should hide ours."""
+        body = chat(32, "How many primes are there below 200?") | {"max_tokens": 64}
+        body["messages"].insert(0, {"role": "system", "content": "Think with care."})
+        body["stream_options"] = {"include_usage": True}
+        with (
+            arms.llama_server(model, "--threads", os.cpu_count()) as direct,
+            engines.thinkcap("--upstream", direct.url) as ours,
+        ):
+            engines.fetch(direct.url + "/v1/chat/completions", body | {"max_tokens": 1})
+            for _ in range(self.rounds):
+                for arm, server in (("direct", direct), ("thinkcap", ours)):
+                    start = time.perf_counter()
+                    usage = engines.fetch(server.url + "/v1/chat/completions", body).events[-1][
+                        "usage"
+                    ]
+                    self.add(
+                        "tokens/s, real model",
+                        arm,
+                        usage["completion_tokens"] / (time.perf_counter() - start),
+                    )
+
     def report(self):
         for measure, by_arm in self.samples.items():
             print(f"\n{measure}")
@@ -180,14 +203,18 @@ def _peak_with_200(server):
 def main():
     parts = ["short", "crowd", "prompt", "embedded", "footprint", "long"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--only", nargs="*", choices=parts, default=parts)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--long-rounds", type=int, default=3, help="each takes several minutes")
+    parser.add_argument("--real", metavar="GGUF", help="also compare on this model")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), arguments.rounds, arguments.long_rounds)
         for part in arguments.only:
             getattr(bench, part)()
+            bench.report()
+        if arguments.real:
+            bench.real(arguments.real)
             bench.report()
 
 

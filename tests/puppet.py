@@ -99,12 +99,30 @@ def write(
     _add_layers(out, rng, hybrid=arch == "qwen35")
     out.add_tensor("token_embd.weight", embeddings)
     out.add_tensor("output.weight", codes)
+    _finish(out)
+    return vocab
+
+
+def write_with_tokenizer_of(source: Path, path: Path) -> None:
+    """A model that says nothing useful, but has the real vocabulary in `source`."""
+    fields = gguf.GGUFReader(source).fields
+    out = gguf.GGUFWriter(path, "qwen3")
+    for name, field in fields.items():
+        if name.startswith("tokenizer.ggml"):
+            out.add_key_value(name, field.contents(), *field.types[:2])
+    out.add_chat_template("{{ bos_token }}" + TEMPLATE)
+    _add_layers(out, np.random.default_rng(0), hybrid=False)
+    size = len(fields["tokenizer.ggml.tokens"].data)
+    out.add_tensor("token_embd.weight", np.ones((size, WIDTH), np.float16))
+    _finish(out)
+
+
+def _finish(out: gguf.GGUFWriter) -> None:
     out.add_tensor("output_norm.weight", np.ones(WIDTH, np.float32))
     out.write_header_to_file()
     out.write_kv_data_to_file()
     out.write_tensors_to_file()
     out.close()
-    return vocab
 
 
 def _bytes(piece: str | bytes) -> bytes:

@@ -4,7 +4,8 @@ import itertools
 
 import pytest
 
-from tests.puppet import EOS
+from tests.puppet import EOS, TEMPLATE
+from tests.rig import QUESTION
 from tests.scripts import CALL, WEATHER, text, words
 from tests.toy import SPECIAL, toy
 from thinkcap.turn.limits import Limits
@@ -176,6 +177,18 @@ def test_a_call_is_held_to_its_schema_from_its_opener_on():
     stage.says("<think>", " a", "</think>", "<tool_call>")
     assert stage.next() == ""
     assert "Rome" in stage.leg.grammar
+
+
+@pytest.mark.parametrize("begun", [[], [{"role": "assistant", "content": "I will look."}]])
+@pytest.mark.parametrize("thinks", [True, False])
+def test_a_forced_call_is_read_wherever_it_begins(begun, thinks):
+    engine = toy() if thinks else toy(TEMPLATE.replace("think>", "b>"), SPECIAL[2:])
+    stage = engine.turn(0, messages=QUESTION + begun, tools=[WEATHER], tool_choice="required")
+    stage.next()
+    assert stage.leg.grammar
+    stage.says(*CALL, EOS)
+    stage.next()
+    assert (stage.calls, stage.answer) == (OSLO, "")
 
 
 def test_a_stop_string_may_span_tokens():

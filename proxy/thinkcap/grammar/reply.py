@@ -11,6 +11,8 @@ from thinkcap.grammar.gbnf import Grammar, Unsupported, literal, repeated
 from thinkcap.grammar.schema import Values
 from thinkcap_backends.leg import Json
 
+_MOST_CALLS = 64  # a small model can repeat one call until its context is full
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -58,7 +60,10 @@ class _Calls:
     def section(self, opener: str, written: str) -> str | None:
         if not (first := self._call(opener, written)):
             return None
-        more = f"({_loose(self._syntax.between or '')} {self._call(opener, '')})*"
+        another = self._grammar.rule(
+            f"{_loose(self._syntax.between or '')} {self._call(opener, '')}"
+        )
+        more = repeated(another, 0, _MOST_CALLS - 1)
         return f"{first} {more if self._several else ''} {_loose(self._syntax.closer)}"
 
     def _call(self, opener: str, written: str) -> str | None:

@@ -107,7 +107,8 @@ class Reader:
 
     def unmute(self, *, literal: bool) -> None:
         self.muted, self.literal = False, literal
-        self._enter(self.zone)
+        # With tools, the grammar may go either way, so its first marker still has to count.
+        self._enter(Zone.BETWEEN if literal and self._tools else self.zone)
 
     def reject_draft(self) -> None:
         if self.call and self.zone is Zone.DRAFT:
