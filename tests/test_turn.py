@@ -191,6 +191,14 @@ def test_a_forced_call_is_read_wherever_it_begins(begun, thinks):
     assert (stage.calls, stage.answer) == (OSLO, "")
 
 
+def test_an_answer_under_a_grammar_is_left_as_it_is():
+    stage = toy().turn(0, grammar="root ::= .*")
+    stage.next()
+    stage.says("\n", "<think>", "a\n", EOS)
+    stage.next()
+    assert (stage.answer, stage.turn.finish) == ("\n<think>a\n", "stop")
+
+
 def test_a_stop_string_may_span_tokens():
     stage = toy().turn(stop=["END"]).play(["<think>", "END", "</think>", "a E", "x E", "ND b"])
     assert (stage.thought, stage.answer, stage.turn.reader.stop_string) == ("END", "a Ex ", "END")

@@ -107,8 +107,8 @@ class Reader:
 
     def unmute(self, *, literal: bool) -> None:
         self.muted, self.literal = False, literal
-        # With tools, the grammar may go either way, so its first marker still has to count.
-        self._enter(Zone.BETWEEN if literal and self._tools else self.zone)
+        if literal:  # with tools it may go either way, so its first marker still has to count
+            self._enter(Zone.BETWEEN if self._tools else Zone.LITERAL)
 
     def reject_draft(self) -> None:
         if self.call and self.zone is Zone.DRAFT:
