@@ -164,6 +164,11 @@ def test_scoring(reply, expected, right):
     assert is_right(reply, expected) is right
 
 
+def test_a_number_from_the_question_is_not_taken_for_the_answer():
+    assert is_right("He pays $64 for the 16 glasses.", "64", "What do 16 glasses cost?")
+    assert is_right("He pays $16 for the 16 glasses.", "16", "What do 16 glasses cost?")
+
+
 def test_agreement():
     assert agree(r"So \boxed{5}", "The answer is 5.")
     assert not agree("The answer is 6.", "The answer is 5.")

@@ -16,27 +16,32 @@ def final_answer(reply: str) -> str:
     return reply.strip().rpartition("\n")[2]
 
 
-def is_right(reply: str, expected: str) -> bool:
+def is_right(reply: str, expected: str, question: str = "") -> bool:
     wanted = expected.rpartition("####")[2].strip()  # GSM8K puts its working first
     if re.fullmatch(f"{_NUMBER} ?%?", wanted):
-        return _number(reply) == _number(wanted)
+        return _number(reply, question) == _numbers(wanted)[0]
     words = _words(wanted)
     return bool(words) and f" {words} " in f" {_words(final_answer(reply))} "
 
 
-def agree(reply: str, reference: str) -> bool:
-    number = _number(reference)
-    return (
-        _number(reply) == number if number is not None else is_right(reply, final_answer(reference))
-    )
+def agree(reply: str, reference: str, question: str = "") -> bool:
+    if (number := _number(reference, question)) is None:
+        return is_right(reply, final_answer(reference))
+    return _number(reply, question) == number
 
 
-def _number(reply: str) -> Decimal | None:
+def _number(reply: str, question: str) -> Decimal | None:
     final = final_answer(reply).replace("\\!", "").replace("{,}", ",").replace("\\,", "")
     for text in (" ".join(_BOLD.findall(final)), final, reply):
-        if numbers := re.findall(_NUMBER, text):
-            return Decimal(re.sub("[$,]", "", numbers[-1]))
+        if numbers := _numbers(text):
+            # In "he pays $64 for the 16 glasses", the last number only repeats the question.
+            given = _numbers(question)
+            return next((n for n in reversed(numbers) if n not in given), numbers[-1])
     return None
+
+
+def _numbers(text: str) -> list[Decimal]:
+    return [Decimal(re.sub("[$,]", "", number)) for number in re.findall(_NUMBER, text)]
 
 
 def _words(text: str) -> str:

@@ -50,9 +50,9 @@ def summarize(questions: Sequence[Question], arms: Sequence[Arm], results: Resul
     def mark(question: Question, arm: Arm) -> bool:
         reply = results.results[question.prompt, arm].reply
         if question.answer:
-            return is_right(reply, question.answer)
+            return is_right(reply, question.answer, question.prompt)
         reference = results.results[question.prompt, largest].reply
-        return reply == reference or agree(reply, reference)
+        return reply == reference or agree(reply, reference, question.prompt)
 
     rows = []
     for arm in arms:
@@ -97,7 +97,7 @@ def recommend(rows: Sequence[Row]) -> str:
     best = max(rows, key=lambda row: (row.score, -row.total_tokens))
     good = [row for row in rows if best.score - row.score <= TOLERANCE + 1e-9]
     chosen = min(good, key=lambda row: row.total_tokens)
-    ending = f" with the {label(chosen.arm.wrap_up, rows)}" if chosen.arm.budget else ""
+    ending = f", ending with {label(chosen.arm.wrap_up, rows)}" if chosen.arm.budget else ""
     advice = (
         f"Recommended: --budget {chosen.arm.budget}{ending}. It takes the fewest tokens of those "
         f"within {TOLERANCE * 100:.0f} points of the best score."
