@@ -1,4 +1,4 @@
-"""Runs every arm in turns and prints medians, with the range in brackets, and their ratios."""
+"""Runs every arm in turns, and prints medians, their range, and the ratio to the first arm."""
 
 import argparse
 import os
@@ -115,18 +115,24 @@ class Bench:
         from llama_cpp import Llama
 
         measure = "tokens/s, embedded, 4,000 tokens"
-        bare = Llama(str(self.model), n_ctx=8192, n_threads=1, n_threads_batch=1, verbose=False)
-        prompt = bare.tokenize(TURN.encode(), add_bos=False, special=True)
+        options = {"n_ctx": 8192, "n_threads": 1, "n_threads_batch": 1, "verbose": False}
+        loops = {
+            "bare loop": Llama(str(self.model), **options),
+            # Flash attention is the default of llama.cpp, and ours, but not that of `Llama`.
+            "bare, flash": Llama(str(self.model), flash_attn=True, **options),
+        }
+        prompt = loops["bare loop"].tokenize(TURN.encode(), add_bos=False, special=True)
         raw = {"prompt": TURN, "max_tokens": SHORT + 1, "temperature": 0, "stream": True}
         with (
             engines.thinkcap("--model", self.model, "--threads", 1, "--ctx-size", 8192) as ours,
             engines.python_server(self.model, 8192) as stock,
         ):
             for _ in range(self.rounds):
-                start = time.perf_counter()
-                for _ in zip(range(SHORT + 1), bare.generate(prompt, temp=0), strict=False):
-                    pass
-                self.add(measure, "bare loop", SHORT / (time.perf_counter() - start))
+                for arm, bare in loops.items():
+                    start = time.perf_counter()
+                    for _ in zip(range(SHORT + 1), bare.generate(prompt, temp=0), strict=False):
+                        pass
+                    self.add(measure, arm, SHORT / (time.perf_counter() - start))
                 self.add(measure, "thinkcap", SHORT / stream(ours, chat(SHORT), SHORT).seconds)
             # Its stream slows with each token, so once is enough to place it.
             self.add(
@@ -180,13 +186,19 @@ class Bench:
     def report(self):
         for measure, by_arm in self.samples.items():
             print(f"\n{measure}")
-            base = median(next(iter(by_arm.values())))
+            base = next(iter(by_arm.values()))
             for arm, values in by_arm.items():
                 spread = f"[{min(values):,.1f} to {max(values):,.1f}]"
-                middle = median(values)
-                ratio = f"n={len(values):<4}{middle / base:>7.2f}x"
-                print(f"  {arm:<14}{middle:>10,.1f}  {spread:<24}{ratio}", flush=True)
+                ratio = f"n={len(values):<4}{_ratio(values, base):>7.2f}x"
+                print(f"  {arm:<14}{median(values):>10,.1f}  {spread:<24}{ratio}", flush=True)
         self.samples.clear()
+
+
+def _ratio(values, base):
+    """Round by round where both have every round, because a machine's speed drifts."""
+    if len(values) != len(base):
+        return median(values) / median(base)
+    return median(value / other for value, other in zip(values, base, strict=True))
 
 
 def _peak_with_200(server):
@@ -204,7 +216,7 @@ def main():
     parts = ["short", "crowd", "prompt", "embedded", "footprint", "long"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="*", choices=parts, default=parts)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--long-rounds", type=int, default=3, help="each takes several minutes")
     parser.add_argument("--real", metavar="GGUF", help="also compare on this model")
     arguments = parser.parse_args()
