@@ -1,6 +1,7 @@
 """Tool calls and schemas, on real engines."""
 
 import json
+import re
 
 import jsonschema
 import pytest
@@ -158,6 +159,12 @@ def test_with_tools_and_a_schema_it_may_do_either(serve_one):
     assert serve_one(thinks(words(30), then=[*answer, EOS])).ask(8, **fields).answer == text(answer)
 
 
+def test_a_grammar_that_uses_its_own_root(serve):
+    grammar = 'root ::= "root" | "\\root" root | [root] root-2\nroot-2 ::= "!"'
+    result = serve(long_thought(30)).ask(8, grammar=grammar, max_tokens=200)
+    assert re.fullmatch(r"(\root)*(root|[root]!)", result.answer)
+
+
 def test_a_grammar(serve):
     result = serve(long_thought(30)).ask(8, grammar='# comment\nroot ::= word "!"\nword ::= "Yes"')
     assert (result.thinking, result.answer, result.report.get("reread")) == (8, "Yes!", None)
@@ -165,7 +172,12 @@ def test_a_grammar(serve):
 
 @pytest.mark.parametrize(
     "fields",
-    [{"grammar": "root ::= missing"}, {"grammar": "nonsense"}, {"json_schema": {"type": "text"}}],
+    [
+        {"grammar": "root ::= missing"},
+        {"grammar": "nonsense"},
+        {"grammar": 'root ::= root "a" | "b"'},
+        {"json_schema": {"type": "text"}},
+    ],
 )
 def test_what_cannot_be_compiled_gets_a_400_before_any_thinking(serve, fields):
     proxy = serve(long_thought())

@@ -61,9 +61,9 @@ def escape(character: str) -> str:
 
 def repeated(item: str, least: int, most: int | None) -> str:
     if most is not None and most < least:
-        raise Unsupported(f"a minimum of {least} exceeds its maximum of {most}")
+        raise Unsupported("a minimum exceeds its maximum")
     if least > MOST_REPEATS:
-        raise Unsupported(f"a minimum of {least} is over the limit of {MOST_REPEATS}")
+        raise Unsupported(f"a minimum is over the limit of {MOST_REPEATS}")
     if most == 0:
         return '""'
     return f"({item}){{{least},{'' if most is None or most > MOST_REPEATS else most}}}"
@@ -71,5 +71,8 @@ def repeated(item: str, least: int, most: int | None) -> str:
 
 def allowing_only(grammar: str, text: str) -> str:
     """A user's grammar, still checked in full, but allowing nothing other than `text`."""
-    renamed, count = re.subn(r"(?m)^\s*root(?=\s*::=)", "\nthinkcap-root", grammar)
-    return f"{renamed}\nroot ::= {literal(text)}\n" if count else grammar
+    if not re.search(r"(?m)^\s*root\s*::=", grammar):
+        return grammar
+    # Its uses too, or left recursion goes unseen. In a string or a class a suffix is harmless.
+    renamed = re.sub(r"(?<![\w<-])root(?![\w-])", "rootOfTheUser", grammar)
+    return f"{renamed}\nroot ::= {literal(text)}\n"
