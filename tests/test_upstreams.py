@@ -92,6 +92,20 @@ def test_other_routes_stay_closed_unless_they_are_opened(serve_one):
     assert proxy.get("/lora-adapters").json == []
 
 
+def test_a_wrong_base_url_is_told_the_route_and_not_how_to_get_around_the_budget(serve_one):
+    proxy = serve_one(long_thought(3))
+    for path, meant in {
+        "/v1/chat/completions/": "/v1/chat/completions",
+        "/v1//chat/completions": "/v1/chat/completions",
+        "/v1/v1/messages": "/v1/messages",
+        "/messages/count_tokens": "/v1/messages/count_tokens",
+    }.items():
+        reply = proxy.post(path, {})
+        assert (reply.status, f"for {meant}, check the base URL" in reply.text) == (404, True)
+    native = proxy.post("/completions", {"prompt": "a", "n_predict": 1})
+    assert native.json["tokens_predicted"] == 1
+
+
 def test_the_upstreams_key_is_sent_and_the_clients_is_not(llama_server, enter):
     server = llama_server(long_thought(3), "--api-key", "secret")
     assert (

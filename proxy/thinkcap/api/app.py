@@ -22,7 +22,7 @@ from thinkcap.observe import dashboard
 from thinkcap.observe.activity import Activity
 from thinkcap.observe.metrics import Metrics
 from thinkcap.service import Service
-from thinkcap_backends.errors import EngineLost, UnknownModel
+from thinkcap_backends.errors import EngineLost, NotFound, UnknownModel
 from thinkcap_backends.leg import Json
 from thinkcap_backends.upstream import Upstream
 
@@ -153,9 +153,17 @@ class App:
     async def _other(self, http: web.Request) -> web.StreamResponse:
         if http.path in _DIALECTS or http.path in _COUNTERS:
             raise WrongMethod(f"{http.path} takes POST, not {http.method}")
+        if not self._passthrough.is_open(http) and (meant := _route_meant_by(http.path)):
+            raise NotFound(f"there is no route {http.path}; for {meant}, check the base URL")
         self._refuse_if_closing()
         return await self._passthrough.handle(http)
 
     def _refuse_if_closing(self) -> None:
         if self.closing:
             raise ShuttingDown("the proxy is shutting down: try again in a moment")
+
+
+def _route_meant_by(path: str) -> str | None:
+    """A wrong base URL gives a slash or a `/v1` too many, or too few."""
+    route = "/".join(["/v1", *(part for part in path.split("/") if part not in ("", "v1"))])
+    return route if route in (*_DIALECTS, *_COUNTERS, "/v1/models") else None

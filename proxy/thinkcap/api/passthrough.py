@@ -40,14 +40,14 @@ class Passthrough:
     async def handle(self, http: web.Request) -> web.StreamResponse:
         if not isinstance(self._pool.members[0].source, Upstream):
             raise NotFound(f"there is no route {http.path}; the dashboard is at /thinkcap")
-        if not self._is_open(http):
+        if not self.is_open(http):
             raise Forbidden(
                 f"{http.method} {http.path} is not open; to pass it to the upstream, "
                 f"pass --allow-route {http.path}"
             )
         return await self.forward(http)
 
-    def _is_open(self, http: web.Request) -> bool:
+    def is_open(self, http: web.Request) -> bool:
         path = http.path
         if not _PLAIN_PATH.fullmatch(path):
             return False
