@@ -77,3 +77,8 @@ def test_a_turn_that_is_never_cut_has_llama_cpp_pythons_own_text(serve_on, model
 def test_the_embedded_engine_has_the_other_samplers(serve_on, fields):
     result = serve_on("embedded", long_thought()).ask(5, temperature=0.5, top_k=1, **fields)
     assert result.thought.startswith(text(words(5)))
+
+
+def test_the_embedded_engine_names_the_field_that_it_refuses(serve_on):
+    reply = serve_on("embedded", long_thought()).chat(samplers=["top_q"])
+    assert (reply.status, reply.json["error"]["param"]) == (400, "samplers")

@@ -79,8 +79,10 @@ class EmbeddedEngine(Engine):
                 tokens.logprobs.append(message)
             else:
                 self._leg_open = False
+                if "param" in message:
+                    raise Rejected(message["error"], param=message["param"])
                 if "error" in message:
-                    raise (Rejected if message["rejected"] else EngineError)(message["error"])
+                    raise EngineError(message["error"])
                 report.timings = message
                 report.reused, report.read = message["cache_n"], message["prompt_n"]
         return tokens

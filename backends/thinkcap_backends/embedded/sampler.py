@@ -162,7 +162,7 @@ class Sampler:
                 spread = fields["dynatemp_range"], fields["dynatemp_exponent"]
                 return llama.llama_sampler_init_temp_ext(fields["temperature"], *spread)
         known = ", ".join(_LETTERS.values())
-        raise Rejected(f"samplers: there is no {name!r}; choose from {known}")
+        raise Rejected(f"samplers: there is no {name!r}; choose from {known}", param="samplers")
 
     def _penalties(self) -> Any:
         weights = [self._fields[f"{kind}_penalty"] for kind in ("repeat", "frequency", "presence")]

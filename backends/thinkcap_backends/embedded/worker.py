@@ -59,7 +59,8 @@ class Worker:
         try:
             self._send(self._runner.run(leg, self._send))
         except Exception as error:
-            self._send({"error": _explain(error), "rejected": isinstance(error, Rejected)})
+            blame = {"param": error.param} if isinstance(error, Rejected) else {}
+            self._send({"error": _explain(error), **blame})
 
     def _answer(self, command: Json) -> None:
         reply: Json = {"call": command["call"]}
