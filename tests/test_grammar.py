@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from thinkcap.families.syntax import SYNTAXES
 from thinkcap.families.tools import Toolset
 from thinkcap.grammar.gbnf import Unsupported
-from thinkcap.grammar.reply import answer_grammar, call_grammar
+from thinkcap.grammar.reply import answer_grammar, call_grammar, unenforced_keywords
 
 TREE = {
     "$ref": "#/$defs/node",
@@ -30,6 +30,8 @@ EXAMPLES = [
     ({"type": "object"}, {"a": [1.5e3, None, {"b": 'é\n"'}]}),
     ({"type": "string", "minLength": 2, "maxLength": 4}, "a😀"),
     ({"type": "string", "pattern": r"^[A-Z]{2}-\d+(\.[^.]?|\\)?$"}, 'AB-12."'),
+    ({"type": "string", "pattern": "^https?://"}, "https://example.com/a"),
+    ({"type": "string", "pattern": "[a-z]"}, "Not only one letter."),
     ({"type": "string", "format": "date-time"}, "2026-01-31T23:59:00.5Z"),
     ({"type": "number", "minimum": 0, "maximum": 1}, 0.25),
     ({"type": ["integer", "null"], "exclusiveMinimum": 0}, 1),
@@ -83,15 +85,42 @@ def test_integer_bounds(judge, low, span, other):
         st.sampled_from(["a", "[^a]", r"\d", ".", "+", "?", "{2}", "|", "(", ")", '"', r"\W", "*"]),
         max_size=7,
     ),
+    st.sampled_from(["^(%s)$", "^(%s)", "(%s)$", "(%s)"]),
     st.text('a1"\\ ', max_size=4),
 )
-def test_patterns(judge, parts, text):
-    pattern = "".join(parts)
+def test_patterns(judge, parts, anchors, text):
+    inside = "".join(parts)
+    schema = {"pattern": anchors % inside}
     try:
-        grammar = answer_grammar({"pattern": pattern or "a"})
-    except Unsupported:
+        re.compile(inside)  # or a bracket could take an anchor into one branch
+        grammar = answer_grammar(schema)
+    except (re.error, Unsupported):
         return
-    assert judge.accepts(grammar, json.dumps(text)) == bool(re.fullmatch(pattern or "a", text))
+    allowed = unenforced_keywords(schema) or re.search(schema["pattern"], text)
+    assert judge.accepts(grammar, json.dumps(text)) == bool(allowed)
+
+
+def test_a_schema_as_other_tools_write_it(judge):
+    grammar = answer_grammar({"type": "STRING", "pattern": r"^(?<year>\d{4})$"})
+    assert [judge.accepts(grammar, text) for text in ('"2026"', '"26"')] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("schema", "keywords"),
+    [
+        ({"pattern": r"^(?!\.)\w+$"}, ["pattern"]),
+        ({"pattern": r"^\p{L}+$", "maxLength": 9}, ["pattern"]),
+        ({"pattern": "^a+$", "maxLength": 9}, ["maxLength"]),
+        ({"type": "number", "minimum": -0.5}, ["minimum"]),
+        (
+            {"items": {"type": "integer", "multipleOf": 7}, "uniqueItems": True},
+            ["multipleOf", "uniqueItems"],
+        ),
+        ({"properties": {"not": {"type": "number", "minimum": 0}}}, []),
+    ],
+)
+def test_what_a_grammar_cannot_hold_is_named(schema, keywords):
+    assert unenforced_keywords(schema) == keywords
 
 
 @given(st.dictionaries(keywords, junk, max_size=4), st.sampled_from(["hermes", "glm", "gemma4"]))
@@ -112,7 +141,6 @@ def test_any_schema_is_refused_or_compiles(judge, schema, name):
         ({"type": "text"}, "no type 'text'"),
         ({"$ref": "http://example.com/a"}, "leads nowhere"),
         ({"anyOf": [{"$ref": "#"}]}, "defined by itself"),
-        ({"pattern": "(?=a)"}, "look-around"),
         ({"pattern": "("}, "not valid"),
         ({"enum": []}, "allows no value"),
         ({"properties": 3}, "malformed"),

@@ -147,6 +147,13 @@ def test_a_schema_on_a_model_that_does_not_think(serve):
     assert (result.thought, result.report.get("reread")) == ("", None)
 
 
+def test_a_pattern_beyond_a_grammar_is_left_free_and_the_response_says_so(serve_one):
+    proxy = serve_one(thinks(words(3), then=['"a@', 'b.c"', EOS]))
+    result = proxy.ask(json_schema={"type": "string", "pattern": r"^(?!\.)\w+@[\w.]+$"})
+    assert result.answer == '"a@b.c"'
+    assert result.report["warning"] == "the answer was not held to the schema's pattern"
+
+
 def test_json_object(serve_one):
     proxy = serve_one(thinks(words(3), then=['{"a"', ": 1}", EOS]))
     assert proxy.ask(response_format={"type": "json_object"}).answer == '{"a": 1}'
@@ -166,7 +173,9 @@ def test_a_grammar_that_uses_its_own_root(serve):
 
 
 def test_a_grammar(serve):
-    result = serve(long_thought(30)).ask(8, grammar='# comment\nroot ::= word "!"\nword ::= "Yes"')
+    result = serve(long_thought(30)).ask(
+        8, grammar='\ufeff# comment\r\nroot ::= word "!"\nword ::= "Yes"'
+    )
     assert (result.thinking, result.answer, result.report.get("reread")) == (8, "Yes!", None)
 
 

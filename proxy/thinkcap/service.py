@@ -87,7 +87,7 @@ class Service:
 
 def _outcome(setup: Setup, turn: Turn, ledger: Ledger) -> Outcome:
     assert turn.finish
-    after_cut, unenforced = ledger.after_cut or LegReport(), setup.profile.warning
+    after_cut = ledger.after_cut or LegReport()
     return Outcome(
         finish=turn.finish,
         stop_string=turn.reader.stop_string,
@@ -96,13 +96,13 @@ def _outcome(setup: Setup, turn: Turn, ledger: Ledger) -> Outcome:
         completion_tokens=turn.completion_tokens,
         reasoning_tokens=turn.thought_tokens,
         mode=setup.engine.card.mode,
-        budget=None if unenforced else turn.limits.thinking,
+        budget=None if setup.profile.warning else turn.limits.thinking,
         ended_by=turn.ended_by,
         overrun=turn.overrun,
         reused=after_cut.reused,
         read=after_cut.read,
         reread=ledger.reread,
-        warning=unenforced if setup.terms.budget is not None else None,
+        warning=setup.warning,
         timings=ledger.timings,
     )
 

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from thinkcap.api.conversation import ANY_OBJECT
 from thinkcap.api.dialect import Writer, data
@@ -45,7 +45,7 @@ class ChoicesBody(Wire):
     stop: Stops = ()
     response_format: Format = Format()
     json_schema: Json | None = None
-    grammar: str = ""
+    grammar: Annotated[str, AfterValidator(lambda text: text.removeprefix("\ufeff"))] = ""
 
     @property
     def most_tokens(self) -> int | None:

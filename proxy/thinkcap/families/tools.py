@@ -51,7 +51,7 @@ def types_of(schema: Any, root: Json, depth: int = 0) -> set[str]:
     if not isinstance(schema, dict) or depth > _DEEPEST_UNION:
         return set()
     if "type" in schema:
-        return set(map(str, _listed(schema["type"])))
+        return {str(kind).lower() for kind in _listed(schema["type"])}
     if "enum" in schema or "const" in schema:
         return set(map(json_type, _listed(schema.get("enum", [schema.get("const")]))))
     parts = [part for key in ("anyOf", "oneOf", "allOf") for part in _listed(schema.get(key))]

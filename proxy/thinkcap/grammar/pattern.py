@@ -14,6 +14,9 @@ Ranges = list[tuple[int, int]]
 _EVERYTHING = [(0, 0x10FFFF)]
 _NEEDS_ESCAPE = [(0, 0x1F), (0x22, 0x22), (0x5C, 0x5C), (0xD800, 0xDFFF)]
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"}
+# Schemas use JavaScript's syntax, and Python's parser does not know these parts of it.
+_GROUP_NAME = re.compile(r"(?<!\\)\(\?<\w+>")
+_FOREIGN = re.compile(r"\\[pPu]\{|\\k<|\[\^\]")
 _CATEGORIES = {
     "DIGIT": [(48, 57)],
     "SPACE": [(9, 13), (32, 32)],
@@ -26,13 +29,22 @@ class Pattern:
         """`escaped` is for a string in JSON."""
         self._grammar = grammar
         self._escaped = escaped
+        self._anchors: set[str] = set()
 
-    def translate(self, pattern: str) -> str:
-        """The whole string has to match."""
+    def translate(self, pattern: str) -> str | None:
+        """None if the pattern is valid, but beyond what a grammar can say."""
         try:
-            return self._sequence(_parser.parse(pattern))
+            if _FOREIGN.search(pattern):
+                return None
+            body = self._sequence(_parser.parse(_GROUP_NAME.sub("(", pattern)))
+        except Unsupported:
+            return None
         except (re.error, TypeError, OverflowError) as error:
             raise Unsupported(f"the pattern {pattern!r} is not valid: {error}") from error
+        # A schema's pattern is searched for, so any text may stand on a side that has no anchor.
+        anything = self._grammar.rule(f"{_characters(_EVERYTHING, self._escaped)}*")
+        before, after = ("" if side in self._anchors else anything for side in ("BEGINNING", "END"))
+        return f"{before} {body} {after}"
 
     def _sequence(self, nodes: Iterable[tuple[Any, Any]]) -> str:
         return " ".join(self._node(kind.name, value) for kind, value in nodes) or '""'
@@ -40,6 +52,7 @@ class Pattern:
     def _node(self, kind: str, value: Any) -> str:
         match kind:
             case "AT" if "BOUNDARY" not in value.name:
+                self._anchors.add(value.name.split("_")[1])
                 return '""'
             case "BRANCH":
                 return self._grammar.either(map(self._sequence, value[1]))

@@ -30,6 +30,12 @@ def answer_grammar(schema: Any) -> str:
     return grammar.text(Values(grammar, schema).rule(schema))
 
 
+def unenforced_keywords(schema: Any) -> list[str]:
+    values = Values(Grammar(), schema)
+    values.rule(schema)
+    return sorted(values.unenforced)
+
+
 def choice_grammar(choice: Choice) -> str:
     grammar = Grammar()
     calls = _Calls(grammar, choice.tools)

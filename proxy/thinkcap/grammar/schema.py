@@ -24,10 +24,15 @@ _IMPLIED_TYPES = {
 _DATE = r"[1-9]\d{3}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])"
 _TIME = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)"
 _FORMATS = {
-    "date": _DATE,
-    "time": _TIME,
-    "date-time": f"{_DATE}T{_TIME}",
-    "uuid": r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
+    "date": f"^{_DATE}$",
+    "time": f"^{_TIME}$",
+    "date-time": f"^{_DATE}T{_TIME}$",
+    "uuid": r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$",
+}
+_BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
+_IGNORED = {
+    *("not", "if", "multipleOf", "uniqueItems", "contains", "minProperties", "maxProperties"),
+    *("patternProperties", "dependentRequired", "dependentSchemas"),
 }
 _CHARACTER = r'[^"\\\x00-\x1F] | "\\" (["\\/bfnrt] | "u" [0-9a-fA-F]{4})'
 _MOST_VISITS = 20_000
@@ -42,6 +47,8 @@ class Values:
     ) -> None:
         """`lenient` leaves free what cannot be expressed. `gemma` is that model's notation."""
         self.space = grammar.rule(_SPACE)
+        self.unenforced: set[str] = set()
+        """Keywords that were met, and that the rules do not hold a value to."""
         self._grammar = grammar
         self._root = root
         self._lenient = lenient
@@ -78,6 +85,7 @@ class Values:
         if "$ref" in schema:
             return self._reference(schema["$ref"])
         schema = self.flattened(schema)
+        self.unenforced |= {key for key in _IGNORED if schema.get(key)}
         if "const" in schema or "enum" in schema:
             values = [schema["const"]] if "const" in schema else schema["enum"]
             return self._either([literal(self._dump(value)) for value in values])
@@ -90,7 +98,7 @@ class Values:
         if kinds is None:
             return self._any()
         kinds = [kinds] if isinstance(kinds, str) else kinds
-        return self._either([self._typed(kind, schema) for kind in kinds])
+        return self._either([self._typed(kind.lower(), schema) for kind in kinds])
 
     def _either(self, options: Sequence[str]) -> str:
         if not options:
@@ -146,7 +154,9 @@ class Values:
             case "integer":
                 return numbers.integer(schema)
             case "number":
-                return numbers.number(schema)
+                if (body := numbers.number(schema)) == numbers.NUMBER:
+                    self.unenforced |= _BOUNDS & schema.keys()
+                return body
             case "boolean":
                 return '"true" | "false"'
             case "null":
@@ -157,11 +167,13 @@ class Values:
         quote = literal(GEMMA_QUOTE if self._gemma else '"')
         if expression := schema.get("pattern") or _FORMATS.get(schema.get("format", "")):
             try:
-                inside = Pattern(self._grammar, escaped=not self._gemma).translate(expression)
-                return f"{quote} {inside} {quote}"
+                if inside := Pattern(self._grammar, escaped=not self._gemma).translate(expression):
+                    self.unenforced |= {"minLength", "maxLength"} & schema.keys()
+                    return f"{quote} {inside} {quote}"
             except Unsupported:
                 if not self._lenient:
                     raise
+            self.unenforced.add("pattern")
         if self._gemma:
             return f"{quote} {self._grammar.through(GEMMA_QUOTE)}"
         character = self._grammar.rule(_CHARACTER)

@@ -7,7 +7,7 @@ from functools import partial
 from thinkcap.config.terms import Terms
 from thinkcap.families.tools import Toolset
 from thinkcap.grammar.gbnf import Unsupported
-from thinkcap.grammar.reply import Choice, answer_grammar, choice_grammar
+from thinkcap.grammar.reply import Choice, answer_grammar, choice_grammar, unenforced_keywords
 from thinkcap.profile import Profile
 from thinkcap.prompt.build import Prompt
 from thinkcap.request import Request
@@ -38,6 +38,16 @@ class Setup:
         ).thinking:
             variables["enable_thinking"] = False
         return variables
+
+    @property
+    def warning(self) -> str | None:
+        """What the request asks for that its turn cannot enforce."""
+        request = self.request
+        warnings = [self.profile.warning if self.terms.budget is not None else None]
+        has_answer = request.schema is not None and request.tool_choice != "required"
+        if has_answer and (keywords := unenforced_keywords(request.schema)):
+            warnings.append(f"the answer was not held to the schema's {', '.join(keywords)}")
+        return "; ".join(filter(None, warnings)) or None
 
     def limits(self, prompt_tokens: int) -> Limits:
         card, terms = self.engine.card, self.terms
