@@ -34,6 +34,8 @@ EXAMPLES = [
     ({"type": "string", "pattern": "[a-z]"}, "Not only one letter."),
     ({"type": "string", "format": "date-time"}, "2026-01-31T23:59:00.5Z"),
     ({"type": "number", "minimum": 0, "maximum": 1}, 0.25),
+    ({"type": "number", "minimum": 0, "maximum": 1}, 1e-5),
+    ({"type": "number", "minimum": 2}, 6.02e23),
     ({"type": ["integer", "null"], "exclusiveMinimum": 0}, 1),
     ({"prefixItems": [{"const": "a"}, {"enum": [1, None]}]}, ["a", None]),
     ({"type": "array", "minItems": 2, "maxItems": 3, "items": {"type": "null"}}, [None, None]),

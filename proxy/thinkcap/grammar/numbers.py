@@ -26,7 +26,10 @@ def number(schema: dict[str, Any]) -> str:
     bounds = [schema.get("minimum"), schema.get("maximum", high)]
     if bounds != [low, high] or not 0 <= low < high:
         return NUMBER
-    return f'({" | ".join(_naturals(low, high - 1))}) {_FRACTION} | "{high}" ".0"?'
+    digits = f'(({" | ".join(_naturals(low, high - 1))}) {_FRACTION} | "{high}" ".0"?)'
+    # An exponent may lead away from a bound, or a model that means 1e-5 would be left with 1.
+    signs = ['"-"'] * (low == 0) + ['"+"?'] * (high == _LARGEST)
+    return f"{digits} ([eE] ({' | '.join(signs)}) [0-9]{{1,2}})?" if signs else digits
 
 
 def _bounds(schema: dict[str, Any]) -> tuple[int, int]:
