@@ -15,7 +15,7 @@ from aiohttp import web
 from tests import engines
 from tests.conftest import need
 from tests.engines import wait_for
-from tests.puppet import TURN
+from tests.puppet import TEMPLATE, TURN
 from tests.rig import QUESTION, Proxy
 from tests.scripts import REPLY, long_thought, muse, text, words
 from tests.test_budget import CLOSING
@@ -203,6 +203,14 @@ def test_a_request_that_crashes_the_embedded_engine_twice_gets_an_error(serve_on
     with pytest.raises(openai.APIError, match="second time"):
         proxy.stream(on_thought=crash_twice)
     assert proxy.ask(5).answer == REPLY
+
+
+@pytest.mark.parametrize("expression", [r'"\ud83d"', r'raise_exception("\ud83d")'])
+def test_a_reply_that_the_embedded_engine_cannot_send_is_an_error(serve_on, expression):
+    template = TEMPLATE + "{% if odd %}{{ " + expression + " }}{% endif %}"
+    proxy = serve_on("embedded", long_thought(3, template=template))
+    assert proxy.chat(chat_template_kwargs={"odd": True}).status == 400
+    assert proxy.ask().answer == REPLY
 
 
 def test_the_embedded_engine_never_outlives_the_proxy(model):

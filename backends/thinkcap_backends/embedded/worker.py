@@ -63,19 +63,21 @@ class Worker:
             self._send({"error": _explain(error), **blame})
 
     def _answer(self, command: Json) -> None:
-        reply: Json = {"call": command["call"]}
+        """Every call gets a reply, even one whose result cannot be sent, or it would hang."""
         try:
-            if command["op"] == "render":
-                reply["result"] = self._model.render(Chat(**command["chat"]))
-            else:
-                reply["result"] = [self._model.tokenize(text) for text in command["texts"]]
+            self._send({"call": command["call"], "result": self._result(command)})
         except Exception as error:
-            reply["error"] = _explain(error)
-        self._send(reply)
+            self._send({"call": command["call"], "error": _explain(error)})
+
+    def _result(self, command: Json) -> object:
+        if command["op"] == "render":
+            return self._model.render(Chat(**command["chat"]))
+        return [self._model.tokenize(text) for text in command["texts"]]
 
 
 def _explain(error: Exception) -> str:
-    return str(error) if isinstance(error, Failure) else f"the embedded engine failed: {error!r}"
+    text = str(error) if isinstance(error, Failure) else f"the embedded engine failed: {error!r}"
+    return text.encode(errors="replace").decode()
 
 
 if __name__ == "__main__":
