@@ -82,6 +82,13 @@ def test_integer_bounds(judge, low, span, other):
         assert judge.accepts(grammar, str(value)) == (low <= value <= low + span)
 
 
+@pytest.mark.parametrize("kind", ["integer", "number"])
+def test_any_64_bit_id_fits(judge, kind):
+    grammar = answer_grammar({"type": kind})
+    fits = [judge.accepts(grammar, str(value)) for value in (-(2**63), 2**64 - 1, 10**20)]
+    assert fits == [True, True, False]
+
+
 @given(
     st.lists(
         st.sampled_from(["a", "[^a]", r"\d", ".", "+", "?", "{2}", "|", "(", ")", '"', r"\W", "*"]),

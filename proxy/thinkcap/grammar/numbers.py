@@ -6,9 +6,10 @@ from typing import Any
 
 from thinkcap.grammar.gbnf import Unsupported
 
-_LARGEST = 10**18 - 1
+_DIGITS = 20  # enough for any 64-bit id, and a model cannot write digits for ever
+_LARGEST = 10**_DIGITS - 1
 _FRACTION = '("." [0-9]{1,18})?'
-NUMBER = f'"-"? ("0" | [1-9] [0-9]{{0,17}}) {_FRACTION} ([eE] [-+]? [0-9]{{1,2}})?'
+NUMBER = f'"-"? ("0" | [1-9] [0-9]{{0,{_DIGITS - 1}}}) {_FRACTION} ([eE] [-+]? [0-9]{{1,2}})?'
 
 
 def integer(schema: dict[str, Any]) -> str:
