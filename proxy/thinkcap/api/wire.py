@@ -9,6 +9,7 @@ from aiohttp import web
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from thinkcap.api.errors import TooLarge
+from thinkcap.jsontext import mended
 from thinkcap.values import Limit, first_problem
 from thinkcap_backends.errors import Rejected
 from thinkcap_backends.leg import Json
@@ -81,7 +82,7 @@ def parse_json(data: bytes) -> Json:
     try:
         body = orjson.loads(data)
     except orjson.JSONDecodeError as error:
-        body = _mended(data, error)
+        body = _reparse(data, error)
     if not isinstance(body, dict):
         raise Rejected("the body should be a JSON object")
     level: list[Any] = [body]
@@ -93,12 +94,11 @@ def parse_json(data: bytes) -> Json:
     raise Rejected(f"the JSON is nested more than {DEEPEST} levels deep")
 
 
-def _mended(data: bytes, error: orjson.JSONDecodeError) -> Any:
+def _reparse(data: bytes, error: orjson.JSONDecodeError) -> Any:
     """JavaScript clients cut strings in the middle of an emoji, which leaves half a pair."""
     try:
         if "surrogate" in error.msg:
-            text = json.dumps(json.loads(data), ensure_ascii=False)
-            return orjson.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+            return orjson.loads(mended(json.dumps(json.loads(data), ensure_ascii=False)))
     except (ValueError, RecursionError):
         pass
     raise Rejected(f"the body is not valid JSON: {error}")

@@ -13,6 +13,7 @@ from thinkcap.families.cursor import Cursor, Mismatch, Step
 from thinkcap.families.scanner import Scanner
 from thinkcap.families.syntax import GEMMA_QUOTE, Tags
 from thinkcap.families.tools import json_type
+from thinkcap.jsontext import is_json
 
 Sink = Callable[[str], None]
 
@@ -40,10 +41,8 @@ def read_json(cursor: Cursor, sink: Sink) -> Step[None]:
         sink(parts[-1])
         if not depth:
             break
-    try:
-        json.loads("".join(parts))
-    except (ValueError, RecursionError):
-        raise Mismatch from None
+    if not is_json("".join(parts)):
+        raise Mismatch
 
 
 def read_tags(

@@ -10,6 +10,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any
 
+from thinkcap.jsontext import mended
+from thinkcap_backends.errors import Rejected
 from thinkcap_backends.leg import Json
 
 _BREAK = "\ufdd0\ufdd1"  # noncharacters, which Unicode sets aside for a program's own use
@@ -47,10 +49,15 @@ class Guard:
         """JSON may hide a token behind escapes, which the template would resolve."""
         try:
             parsed = json.loads(arguments) if "\\" in arguments else None
-        except (ValueError, RecursionError):
+            plain, guarded = (
+                json.dumps(v, ensure_ascii=False) for v in (parsed, self.value(parsed))
+            )
+        except ValueError:
             return arguments
-        guarded = self.value(parsed)
-        return arguments if guarded == parsed else json.dumps(guarded, ensure_ascii=False)
+        except RecursionError:
+            problem = "messages: the arguments of a call are nested too deeply"
+            raise Rejected(problem, param="messages") from None
+        return arguments if mended(guarded) == plain else mended(guarded)
 
 
 def fragments(text: str) -> list[str]:

@@ -14,6 +14,7 @@ from thinkcap.events import (
     Reason,
     Thought,
 )
+from thinkcap.jsontext import is_json
 from thinkcap.turn.driver import Emit
 from thinkcap.turn.limits import Limits
 from thinkcap.turn.setup import Setup
@@ -36,7 +37,7 @@ class NativeTurn:
         self._outcome = Outcome(mode="native")
         self._thought: list[str] = []
         self._call: list[str] = []
-        self._answering = self._finished = False
+        self._answering = self._called = self._finished = False
         self._wanted_cut: Reason | None = None
 
     @property
@@ -115,9 +116,9 @@ class NativeTurn:
             if logprobs := choice.get("logprobs"):
                 events.append(Logprobs(logprobs["content"]))
             if finish := choice.get("finish_reason"):
-                outcome.finish, self._finished = finish, True
-                if self._call:
-                    events.append(Answer("".join(self._call)) if finish == "length" else CallEnd())
+                events += self._end_call(cut_short=finish == "length")
+                outcome.finish = "stop" if finish == "tool_calls" and not self._called else finish
+                self._finished = True
         return events
 
     def _read_delta(self, delta: Json) -> list[Event]:
@@ -132,13 +133,23 @@ class NativeTurn:
         for call in delta.get("tool_calls") or ():
             function, self._answering = call.get("function", {}), True
             if "name" in function:
-                events += [CallEnd()] * bool(self._call)
+                events += self._end_call()
                 events.append(CallStart(call["id"], function["name"]))
                 self._call = [function["name"]]
             if function.get("arguments"):
                 self._call.append(function["arguments"])
                 events.append(CallArguments(function["arguments"]))
         return events
+
+    def _end_call(self, *, cut_short: bool = False) -> list[Event]:
+        """The server reports a call even if a stop string broke it off. Ours is text then."""
+        call, self._call = self._call, []
+        if not call:
+            return []
+        if cut_short or not is_json("".join(call[1:]) or "{}"):
+            return [Answer("".join(call))]
+        self._called = True
+        return [CallEnd()]
 
     async def _count_thinking(self, limits: Limits) -> None:
         outcome, wrap_up = self._outcome, self._setup.terms.wrap_up

@@ -1,7 +1,8 @@
 """A turn, as a message and its events."""
 
-import json
 from collections.abc import Iterator, Sequence
+
+import orjson
 
 from thinkcap.api.dialect import BlockWriter
 from thinkcap.api.errors import anthropic_error
@@ -76,7 +77,7 @@ def _content(block: Block, *, empty: bool) -> Json:
         return {"type": "thinking", "thinking": text, "signature": "" if empty else _SIGNATURE}
     if block.kind == "answer":
         return {"type": "text", "text": text}
-    arguments = json.loads(text or "{}")
+    arguments = orjson.Fragment(text or "{}")  # as written, so a number keeps all its digits
     return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": arguments}
 
 

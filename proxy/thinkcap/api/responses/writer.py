@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from thinkcap.api.dialect import BlockWriter
 from thinkcap.api.reply import Block, Reply, report
 from thinkcap.events import Event, Outcome
+from thinkcap.jsontext import mended
 from thinkcap_backends.errors import Failure
 from thinkcap_backends.leg import Json
 
@@ -180,5 +181,5 @@ def _part(block: Block, text: str) -> Json:
 
 def _input(block: Block) -> str:
     with suppress(ValueError, KeyError):
-        return str(json.loads(block.text)["input"])
+        return mended(str(json.loads(block.text)["input"]))
     return block.text
