@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests import scripts
+from tests.engines import wait_for
 from tests.puppet import EOS, MARKERS, TURN
 from tests.rig import settings_from
 from tests.scripts import REPLY, long_thought, text, thinks, words
@@ -178,8 +179,28 @@ def test_eight_requests_at_once(serve_upstream, slots, twins):
 
     budgets = [37, 400, 5, 150, 64, 290, 18, 90]
     with ThreadPoolExecutor(8) as pool:
-        for budget, result in zip(budgets, pool.map(ask, budgets), strict=True):
+        results = dict(zip(budgets, pool.map(ask, budgets), strict=True))
+    # Two turns with the very same ids can swap slots if both are between legs at one moment.
+    swapped = [budget for budget, result in results.items() if "reread" in result.report]
+    assert len(swapped) <= (2 if twins else 0)
+    for budget, result in results.items():
+        if budget in swapped:
+            assert (result.thinking, result.answer) == (budget, REPLY)
+        else:
             assert_clean_cut(result, budget)
+
+
+def test_a_turn_keeps_its_slot_when_an_idle_one_has_thought_further(serve_upstream):
+    proxy = serve_upstream(long_thought(), slots=2)
+    with ThreadPoolExecutor(1) as pool:
+        ahead = pool.submit(proxy.ask, 2000)
+        wait_for(
+            lambda: (
+                ahead.done() or any(r.turn and r.turn.thought_tokens > 600 for r in proxy.running)
+            )
+        )
+        assert_clean_cut(proxy.ask(1900), 1900)
+        assert_clean_cut(ahead.result(), 2000)
 
 
 def test_the_embedded_engine_takes_turns_one_at_a_time(serve_on):

@@ -56,7 +56,8 @@ def test_a_cut_that_cannot_drain_costs_one_leg_at_most(serve_on, backend):
     assert result.thought == text(words(result.thinking)) + CLOSING
     assert result.report["reused"] > 2000
     assert result.report["read"] <= INSERTED + 1 + 2048
-    assert result.report["read"] == INSERTED + 1 + result.report.get("reread", 0)
+    # If the server made just one token after the hang-up, it has committed our last one too.
+    assert result.report["read"] - result.report.get("reread", 0) in (INSERTED, INSERTED + 1)
 
 
 def test_the_control_route_says_when_there_is_nothing_to_end(serve_one):
