@@ -91,6 +91,16 @@ class Bench:
                 reply = engines.fetch(servers["direct"].url + "/completion", dropped).json
                 self.add(cut, "re-reading", reply["timings"]["prompt_ms"])
 
+    def paced(self):
+        """A short thought at the pace of a long one, to tell the engine's share from ours."""
+        bodies = {"a short prompt": chat(SHORT), "30,000": chat(SHORT, "Some text. " * 2727)}
+        with self.pair(context=36_864) as servers, arms.relay(servers["direct"]) as relay:
+            for name, body in bodies.items():
+                stream(servers["thinkcap"], body | {"reasoning_budget_tokens": 1}, 1)
+                for _ in range(self.long_rounds):
+                    for arm, server in (("relay", relay), ("thinkcap", servers["thinkcap"])):
+                        self.timed(f"4,000 tokens after {name}", arm, server, SHORT, [body])
+
     def crowd(self):
         with self.pair(slots=8, context=1024) as servers:
             for turn in range(self.rounds):
@@ -213,7 +223,7 @@ def _peak_with_200(server):
 
 
 def main():
-    parts = ["short", "crowd", "prompt", "embedded", "footprint", "long"]
+    parts = ["short", "crowd", "prompt", "embedded", "footprint", "long", "paced"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="*", choices=parts, default=parts)
     parser.add_argument("--rounds", type=int, default=9)
