@@ -47,17 +47,18 @@ class Guard:
 
     def _arguments(self, arguments: str) -> str:
         """JSON may hide a token behind escapes, which the template would resolve."""
+        if "\\" not in arguments:
+            return arguments
         try:
-            parsed = json.loads(arguments) if "\\" in arguments else None
-            plain, guarded = (
-                json.dumps(v, ensure_ascii=False) for v in (parsed, self.value(parsed))
-            )
+            parsed = json.loads(arguments)
+            plain = json.dumps(parsed, ensure_ascii=False)
+            guarded = mended(json.dumps(self.value(parsed), ensure_ascii=False))
         except ValueError:
             return arguments
         except RecursionError:
             problem = "messages: the arguments of a call are nested too deeply"
             raise Rejected(problem, param="messages") from None
-        return arguments if mended(guarded) == plain else mended(guarded)
+        return arguments if guarded == plain else guarded
 
 
 def fragments(text: str) -> list[str]:
