@@ -33,6 +33,8 @@ def prepare(settings: Settings) -> Engines:
         settings.threads,
         settings.gpu_layers,
         template,
+        settings.cache_ram,
+        settings.stall_timeout,
     )
 
 

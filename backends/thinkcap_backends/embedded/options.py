@@ -3,13 +3,20 @@
 from dataclasses import dataclass
 
 DEFAULT_CONTEXT = 32_768  # a model's full context can take more memory than its weights
+DEFAULT_CACHE_RAM = 8192  # MiB, as in llama-server
 
 
 @dataclass(frozen=True)
 class EmbeddedOptions:
+    """The settings that the worker process is started with."""
+
     path: str
     context: int | None = None
     """0 is the model's own."""
     threads: int | None = None
     gpu_layers: int | None = None
     template: str | None = None
+    cache_ram: int | None = DEFAULT_CACHE_RAM
+    """MiB for checkpoints and for conversations that are set aside. None is no limit."""
+    stall_timeout: float = 120
+    """Seconds without a sign of life after which the worker counts as frozen."""

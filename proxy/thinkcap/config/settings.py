@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from thinkcap.families.family import FAMILIES, Family
 from thinkcap.values import Count, Limit, Lower, Seconds, suggest
+from thinkcap_backends.embedded.options import DEFAULT_CACHE_RAM
 
 DEFAULT_WRAP_UP = "My time for thinking is up, so I will now give the final answer directly."
 DEFAULT_EFFORTS = {
@@ -112,6 +113,11 @@ class Settings(ThinkingSettings):
         None, "N", "the embedded engine's threads"
     )
     gpu_layers: Limit = _setting(None, "N", "layers to put on the GPU (default: all)")
+    cache_ram: Limit = _setting(
+        DEFAULT_CACHE_RAM,
+        "MIB",
+        "the embedded engine's memory for checkpoints and other conversations; -1: no limit",
+    )
     tokenizer: str | None = _setting(None, "PATH|REPO", "a tokenizer.json, for llama_cpp.server")
     chat_template: Path | None = _setting(
         None, "FILE", "a Jinja template, for llama_cpp.server or the embedded engine"
