@@ -8,6 +8,7 @@ import structlog
 
 from thinkcap.families.detect import EFFORTS, Traits, detect
 from thinkcap.families.family import Family
+from thinkcap.prompt.forks import Forks
 from thinkcap.prompt.guard import Guard, fragments
 from thinkcap.turn.alphabet import Alphabet
 from thinkcap.turn.markers import Markers
@@ -49,6 +50,7 @@ class Profile:
         # On a channel format the markers include those that open a turn.
         in_content = [] if family and family.header else written
         self.guard = Guard(spellings, [*in_content, syntax.tail if syntax else ""])
+        self.forks = Forks(vocabulary, traits.user_opening, traits.tool_opening)
         self._wrap_ups: OrderedDict[str, Insert] = OrderedDict()
 
     @classmethod

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from os.path import commonprefix
 from typing import Any
 
 from thinkcap.events import CallArguments
@@ -54,6 +55,10 @@ class Traits:
     efforts: tuple[str, ...]
     """The levels that the template accepts."""
     effort_variables: tuple[str, ...]
+    user_opening: str = ""
+    """What the template writes before a user's words."""
+    tool_opening: str = ""
+    """What it writes between a call and its result."""
 
 
 def detect(source: str, special: Collection[str]) -> Traits:
@@ -72,7 +77,9 @@ def detect(source: str, special: Collection[str]) -> Traits:
     if not renders_calls and "<tool_call>" in source and "arguments" in source:
         syntax = HERMES  # SmolLM3's template asks for such calls, yet never writes one
     variables = tuple(name for name in _EFFORT_VARIABLES if name in source)
-    return Traits(family, thinks, syntax, renders_calls, probe.efforts(variables), variables)
+    efforts = probe.efforts(variables)
+    openings = probe.user_opening(), call.partition(_RESULT["content"])[0]
+    return Traits(family, thinks, syntax, renders_calls, efforts, variables, *openings)
 
 
 class _Probe:
@@ -98,6 +105,16 @@ class _Probe:
     def call(self) -> str:
         reply = {"role": "assistant", "content": "", "tool_calls": [_CALL]}
         return self._after_question([_USER, reply, _RESULT], tools=[_TOOL])
+
+    def user_opening(self) -> str:
+        """What comes before a user's words both after a system prompt and after an answer."""
+        system = {"role": "system", "content": _ANSWER}
+        reply = {"role": "assistant", "content": _ANSWER}
+        rendered = (self._render(m, (), True, {}) for m in ([system, _USER], [_USER, reply, _USER]))
+        first, later = (t.rpartition(_QUESTION)[0].rpartition(_ANSWER)[2] for t in rendered)
+        shared = commonprefix([first[::-1], later[::-1]])[::-1]
+        # Some templates put the system prompt inside the first user message.
+        return shared if re.search(_TAG, shared) else later
 
     def efforts(self, variables: Sequence[str]) -> tuple[str, ...]:
         def render(level: str) -> str:

@@ -23,13 +23,23 @@ _PROOF = "~"
 
 
 class Driver:
-    def __init__(self, turn: Turn, lease: Lease, sampling: Mapping[str, Any], emit: Emit) -> None:
+    def __init__(
+        self,
+        turn: Turn,
+        lease: Lease,
+        sampling: Mapping[str, Any],
+        emit: Emit,
+        *,
+        forks: tuple[int, ...] = (),
+        lasting: bool = False,
+    ) -> None:
         self.ledger = Ledger()
         self._turn = turn
         self._lease = lease
         self._sampling = sampling
         self._emit = emit
-        self._resumable = True
+        self._forks, self._lasting = forks, lasting
+        self._resumable = self._newly_seated = True
 
     async def run(self) -> None:
         turn = self._turn
@@ -38,6 +48,7 @@ class Driver:
             try:
                 async with self._lease.engine.seat(turn.brief.prompt) as seat:
                     self.ledger.seated()
+                    self._newly_seated = True
                     if unchecked_grammar:
                         await self._check(seat, unchecked_grammar)
                         unchecked_grammar = None
@@ -58,7 +69,7 @@ class Driver:
         while leg := turn.next_leg():
             self.ledger.begin(after_cut=turn.cut_by is not None)
             received = 0
-            async with aclosing(seat.generate(self._with_sampling(leg))) as stream:
+            async with aclosing(seat.generate(self._placed(self._with_sampling(leg)))) as stream:
                 async for tokens in stream:
                     now = time.monotonic()
                     turn.receive(tokens.ids, now)
@@ -74,6 +85,11 @@ class Driver:
             empty_legs = 0 if received else empty_legs + 1
             if empty_legs == _MOST_EMPTY_LEGS:
                 raise EngineError("the engine keeps ending its replies without a token")
+
+    def _placed(self, leg: Leg) -> Leg:
+        """Tell the engine where the leg stands in its conversation."""
+        opens, self._newly_seated = self._newly_seated, False
+        return replace(leg, opens=opens, forks=self._forks, lasting=self._lasting)
 
     def _with_sampling(self, leg: Leg) -> Leg:
         sampling, seed = self._sampling, self._sampling.get("seed")
@@ -92,7 +108,7 @@ class Driver:
         servers ignore a broken grammar, so the token that they make has to prove it.
         """
         ids = self._turn.ids[:-1] or self._turn.ids
-        leg = Leg(ids, 1, grammar=allowing_only(grammar, _PROOF))
+        leg = self._placed(Leg(ids, 1, grammar=allowing_only(grammar, _PROOF)))
         self.ledger.begin(after_cut=False)
         try:
             made = [token async for tokens in seat.generate(leg) for token in tokens.ids]
