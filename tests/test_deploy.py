@@ -43,6 +43,21 @@ def test_the_units_are_valid_and_locked_down(tmp_path, unit, drop_in):
     assert float(re.search(r"exposure level for \S+: ([\d.]+)", rating)[1]) < 2.0
 
 
+@pytest.mark.parametrize("name", ["llama-server.service", "embedded-gpu.conf"])
+def test_a_hardened_engine_starts_after_a_unit_that_may_load_the_driver(name):
+    loader = DEPLOY / "systemd/thinkcap-nvidia.service"
+    for relation in ("Wants", "After"):
+        assert re.search(rf"(?m)^{relation}=.*{loader.name}", loader.with_name(name).read_text())
+    assert re.search(r"(?m)^ExecStart=-modprobe .*nvidia_uvm", loader.read_text())
+    verdict = analyze("verify", loader)
+    assert (verdict.returncode, verdict.stderr) == (0, "")
+
+
+def test_the_cuda_image_finds_a_mounted_driver():
+    runtime = (DEPLOY / "Dockerfile.cuda").read_text().rpartition("FROM ")[2]
+    assert "LD_LIBRARY_PATH=/usr/local/nvidia/lib64:" in runtime
+
+
 def test_systemd_hears_of_readiness_life_and_stopping(tmp_path):
     (tmp_path / "api-key").write_text("secret\n")
     address = str(tmp_path / "n")
