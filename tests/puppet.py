@@ -2,7 +2,8 @@
 
 A puppet loads in any llama.cpp build, in a fraction of a second and with no download. It has a
 real KV cache and, as `qwen35`, real recurrent state that cannot be rolled back, so cache reuse,
-overruns and split characters behave as they do with a large model.
+overruns and split characters behave as they do with a large model. As `spark2_5`, its first layer
+has a sliding window, and as `qwen3` it has plain attention.
 
 A script is a list of chains, and a chain is a list of pieces, each one token. The next token
 depends on the last one alone, so a piece is used once, and a piece that is repeated closes a
@@ -27,6 +28,8 @@ Chain = Sequence[str | bytes]
 CODE = 80  # an embedding is: successor's code, later successor's code, then the three flags
 ONE, IS_TRIGGER, SAW_TRIGGER = range(2 * CODE, 2 * CODE + 3)
 WIDTH, HEAD, HIDDEN = 192, 32, 96
+HYBRID, SLIDING, ATTENTION = "qwen35", "spark2_5", "qwen3"
+WINDOW = 128
 EOS = "<|im_end|>"
 TURN = "assistant\n"  # the generation prompt's last token
 CONTROL = ["<|im_start|>", EOS]
@@ -61,17 +64,20 @@ def write(
     path: Path,
     chains: Sequence[Chain],
     *,
-    arch: str = "qwen35",
+    arch: str = HYBRID,
     template: str = TEMPLATE,
     control: Sequence[str] = CONTROL,
     markers: Sequence[str] = MARKERS,
     answer: Chain = ANSWER,
     later: Sequence[Chain] = (),
     trigger: str | None = None,
+    sway: float = 0,
+    suppress: Sequence[str] = (),
 ) -> list[bytes]:
     """Write the model and return its vocabulary. Any unscripted token leads to `answer`.
 
-    The last of `control` ends a turn.
+    The last of `control` ends a turn. With some `sway`, the logits depend a little on all that
+    the first layer remembers, which shows whether a state was restored faithfully.
     """
     scripted = (["\n\n"], control, markers, answer, *chains, *later)
     vocab = [bytes([b]) for b in range(256)] + [_bytes(p) for chain in scripted for p in chain]
@@ -96,7 +102,9 @@ def write(
     out = gguf.GGUFWriter(path, arch)
     out.add_name("puppet")
     _add_tokenizer(out, vocab, control, markers, template)
-    _add_layers(out, rng, hybrid=arch == "qwen35")
+    if suppress:
+        out.add_array("tokenizer.ggml.suppress_tokens", [index[_bytes(p)] for p in suppress])
+    _add_layers(out, rng, arch, sway)
     out.add_tensor("token_embd.weight", embeddings)
     out.add_tensor("output.weight", codes)
     _finish(out)
@@ -106,12 +114,12 @@ def write(
 def write_with_tokenizer_of(source: Path, path: Path) -> None:
     """A model that says nothing useful, but has the real vocabulary in `source`."""
     fields = gguf.GGUFReader(source).fields
-    out = gguf.GGUFWriter(path, "qwen3")
+    out = gguf.GGUFWriter(path, ATTENTION)
     for name, field in fields.items():
         if name.startswith("tokenizer.ggml"):
             out.add_key_value(name, field.contents(), *field.types[:2])
     out.add_chat_template("{{ bos_token }}" + TEMPLATE)
-    _add_layers(out, np.random.default_rng(0), hybrid=False)
+    _add_layers(out, np.random.default_rng(0), ATTENTION)
     size = len(fields["tokenizer.ggml.tokens"].data)
     out.add_tensor("token_embd.weight", np.ones((size, WIDTH), np.float16))
     _finish(out)
@@ -154,7 +162,8 @@ def _add_tokenizer(
     out.add_chat_template(template)
 
 
-def _add_layers(out: gguf.GGUFWriter, rng: np.random.Generator, *, hybrid: bool) -> None:
+def _add_layers(out: gguf.GGUFWriter, rng: np.random.Generator, arch: str, sway: float = 0) -> None:
+    hybrid = arch == HYBRID
     heads, conv = 2, 4
     inner = HEAD * heads
     out.add_context_length(131072)
@@ -176,6 +185,9 @@ def _add_layers(out: gguf.GGUFWriter, rng: np.random.Generator, *, hybrid: bool)
         out.add_ssm_state_size(HEAD)
         out.add_ssm_time_step_rank(heads)
         out.add_ssm_group_count(heads)
+    if arch == SLIDING:
+        out.add_sliding_window(WINDOW)
+        out.add_array(f"{arch}.attention.sliding_window_pattern", [True, False])
 
     common = {
         "attn_norm.weight": np.ones(WIDTH),
@@ -192,6 +204,9 @@ def _add_layers(out: gguf.GGUFWriter, rng: np.random.Generator, *, hybrid: bool)
         "attn_q_norm.weight": np.full(HEAD, 2),
         "attn_k_norm.weight": np.full(HEAD, 2),
     }
+    if arch == SLIDING:  # it has a gate, and does not normalize queries and keys
+        del attention["attn_q_norm.weight"], attention["attn_k_norm.weight"]
+        attention["attn_gate.weight"] = np.zeros((1, WIDTH))
     recurrent = {
         "attn_qkv.weight": rng.normal(0, 0.02, (3 * inner, WIDTH)),
         "attn_gate.weight": rng.normal(0, 0.02, (inner, WIDTH)),
@@ -204,11 +219,16 @@ def _add_layers(out: gguf.GGUFWriter, rng: np.random.Generator, *, hybrid: bool)
         "ssm_out.weight": np.zeros((WIDTH, inner)),
     }
     last = {name: values.copy() for name, values in (common | attention).items()}
-    last["attn_q.weight"][HEAD - 1, ONE] = 1
-    last["attn_k.weight"][HEAD - 1, IS_TRIGGER] = 1
+    last["attn_q.weight"][HEAD - 1, ONE] = 11 if arch == SLIDING else 1
+    last["attn_k.weight"][HEAD - 1, IS_TRIGGER] = 11 if arch == SLIDING else 1
     last["attn_v.weight"][0, IS_TRIGGER] = 1
     last["attn_output.weight"][SAW_TRIGGER, 0] = 1
     last["ffn_gate.weight"][:, SAW_TRIGGER] = 20
+    if sway:
+        attention["attn_v.weight"] = rng.normal(0, 0.1, (HEAD, WIDTH))
+        attention["attn_output.weight"][:CODE] = rng.normal(0, sway, (CODE, HEAD))
+        recurrent["ssm_out.weight"][:CODE] = rng.normal(0, sway, (CODE, inner))
+        recurrent["ssm_a"] *= 0.01  # or it would forget within a few tokens
 
     for n, layer in enumerate([common | (recurrent if hybrid else attention), last]):
         for name, values in layer.items():

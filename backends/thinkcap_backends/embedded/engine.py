@@ -1,8 +1,10 @@
 """The embedded model, as the proxy sees it."""
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from thinkcap_backends.embedded.child import Child
 from thinkcap_backends.embedded.options import EmbeddedOptions
@@ -14,11 +16,14 @@ from thinkcap_backends.vocabulary import Vocabulary
 
 
 class EmbeddedEngine(Engine):
+    """A model in a child process, which takes one turn at a time."""
+
     def __init__(self, options: EmbeddedOptions, child: Child, hello: Json) -> None:
         super().__init__(_card(options, hello), slots=1)
         self.child = child
         self._options = options
         self._leg_open = False
+        self._reviving = asyncio.Lock()
 
     @classmethod
     async def start(cls, options: EmbeddedOptions) -> "EmbeddedEngine":
@@ -32,12 +37,18 @@ class EmbeddedEngine(Engine):
         if hello["fingerprint"] != self.card.fingerprint:
             self.card = _card(self._options, hello)
 
+    async def revive(self) -> None:
+        """Restart the process if it is gone, just once for all who ask."""
+        async with self._reviving:
+            if not self.child.alive:
+                await self.restart()
+
     async def render(self, chat: Chat) -> str:
-        prompt: str = await self.child.call("render", chat=chat)
+        prompt: str = await self._call("render", chat=chat)
         return prompt
 
     async def tokenize_each(self, texts: Sequence[str]) -> list[list[int]]:
-        tokens: list[list[int]] = await self.child.call("tokenize", texts=texts)
+        tokens: list[list[int]] = await self._call("tokenize", texts=texts)
         return tokens
 
     @asynccontextmanager
@@ -53,7 +64,8 @@ class EmbeddedEngine(Engine):
                 await self._receive(LegReport())
         sampling = {**leg.sampling, "logit_bias": logit_biases(leg)}
         fields = {"ids": leg.ids, "limit": leg.limit, "stop": leg.stop, "grammar": leg.grammar}
-        self.child.send("generate", leg=fields | {"sampling": sampling})
+        fields |= {"forks": leg.forks, "opens": leg.opens, "sampling": sampling}
+        self.child.send("generate", leg=fields)
         self._leg_open = True
         try:
             while self._leg_open:
@@ -63,6 +75,17 @@ class EmbeddedEngine(Engine):
         finally:
             if self._leg_open:
                 self.child.send("abort")
+
+    async def _call(self, operation: str, **arguments: Any) -> Any:
+        """A turn that is still building its prompt has no driver to move it, so try once more."""
+        card = self.card
+        try:
+            return await self.child.call(operation, **arguments)
+        except EngineLost:
+            await self.revive()
+            if self.card is not card:  # the file now holds another model
+                raise
+        return await self.child.call(operation, **arguments)
 
     async def _receive(self, report: LegReport) -> Tokens:
         tokens = Tokens([])

@@ -2,11 +2,11 @@
 
 import ctypes
 import os
-import re
 from typing import Any
 
 import llama_cpp
 
+from thinkcap_backends.embedded.device import find_device
 from thinkcap_backends.embedded.options import DEFAULT_CONTEXT, EmbeddedOptions
 from thinkcap_backends.errors import SetupError
 from thinkcap_backends.leg import Json
@@ -35,8 +35,13 @@ llama.llama_log_set(_log_callback, None)
 
 
 class Model:
+    """The weights, their vocabulary and template, and the one context that runs them."""
+
     def __init__(self, options: EmbeddedOptions) -> None:
         llama.llama_backend_init()
+        has_gpu, build = llama.llama_supports_gpu_offload(), llama.llama_print_system_info()
+        self._device = find_device(build.decode(), has_gpu, options.gpu_layers, _errors)
+        _errors.clear()  # the driver's complaints must not hide those about the model
         loading = llama.llama_model_default_params()
         loading.n_gpu_layers = _ALL_LAYERS if options.gpu_layers is None else options.gpu_layers
         self.handle = llama.llama_model_load_from_file(os.fsencode(options.path), loading)
@@ -45,8 +50,8 @@ class Model:
         self.vocab = llama.llama_model_get_vocab(self.handle)
         self.pieces = self._read_pieces()
         self.ends = frozenset(self._tokens(lambda t: llama.llama_vocab_is_eog(self.vocab, t)))
+        self.suppressed = self._read_suppressed()
         self.context = self._new_context(options)
-        self._device = _name_device(options.gpu_layers)
 
         source = options.template or self.metadata("tokenizer.chat_template")
         if not source:
@@ -71,7 +76,8 @@ class Model:
             "pads": self.pieces[self.tokenize("a")[0]].startswith(b" "),
             "template": self._source,
             "context": llama.llama_n_ctx(self.context),
-            "device": self._device,
+            "device": self._device.name,
+            "warning": self._device.warning,
         }
 
     def metadata(self, key: str) -> str | None:
@@ -107,6 +113,12 @@ class Model:
         )
         return [ctypes.string_at(buffer, max(length, 0)) for length in lengths]
 
+    def _read_suppressed(self) -> list[int]:
+        """The tokens that the model's makers say must never be sampled."""
+        count = ctypes.c_int32()
+        tokens = llama.llama_vocab_get_suppress_tokens(self.vocab, ctypes.byref(count))
+        return [tokens[index] for index in range(count.value)]
+
     def _new_context(self, options: EmbeddedOptions) -> Any:
         trained = llama.llama_model_n_ctx_train(self.handle)
         settings = llama.llama_context_default_params()
@@ -114,10 +126,15 @@ class Model:
         settings.n_ctx = default if options.context is None else options.context
         settings.n_batch = settings.n_ubatch = BATCH
         settings.n_threads = settings.n_threads_batch = options.threads or _default_threads()
+        # With checkpoints to go back to, sliding-window layers need to keep only their window.
+        settings.swa_full = options.cache_ram == 0
+        _errors.clear()
         context = llama.llama_init_from_model(self.handle, settings)
         if not context:
+            cause = f" ({_errors[0]})" if _errors else ""
             raise SetupError(
-                "its context does not fit in memory, so lower --ctx-size or --gpu-layers"
+                f"its context does not fit in memory or its GPU does not start{cause}, so lower "
+                "--ctx-size or --gpu-layers"
             )
         return context
 
@@ -126,12 +143,3 @@ def _default_threads() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     # On a larger machine half of them are usually second threads or efficiency cores.
     return cores // 2 if cores and cores > 4 else cores or 1
-
-
-def _name_device(gpu_layers: int | None) -> str:
-    if gpu_layers == 0 or not llama.llama_supports_gpu_offload():
-        return "CPU"
-    backends = re.findall(r"(\w+) : ", llama.llama_print_system_info().decode())
-    name = next((backend for backend in backends if backend not in ("CPU", "BLAS")), "GPU")
-    layers = "all" if gpu_layers is None else gpu_layers
-    return f"{'Metal' if name == 'MTL' else name} ({layers} layers)"

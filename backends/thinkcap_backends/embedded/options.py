@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 DEFAULT_CONTEXT = 32_768  # a model's full context can take more memory than its weights
 DEFAULT_CACHE_RAM = 8192  # MiB, as in llama-server
+PULSES_PER_TIMEOUT = 4
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,8 @@ _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32
 
 
 class Sampler:
+    """Chooses the tokens of one leg."""
+
     def __init__(self, model: Model, leg: Leg) -> None:
         self._model = model
         self._size = len(model.pieces)
@@ -198,6 +200,7 @@ class Sampler:
 
     def _biases(self) -> list[Any]:
         model, pairs = self._model, list(self._fields.get("logit_bias", ()))
+        pairs += [(token, False) for token in model.suppressed]
         if self._fields.get("ignore_eos") and self._grammar is None:
             pairs += [(token, False) for token in model.ends]
         biases = [

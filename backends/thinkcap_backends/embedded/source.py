@@ -1,4 +1,4 @@
-"""Starts the embedded engine, and starts it again if it dies."""
+"""Starts the embedded engine, and starts it again if it dies or freezes."""
 
 import asyncio
 import time
@@ -10,6 +10,8 @@ from thinkcap_backends.protocol import Engine
 
 
 class Embedded:
+    """The source that offers the embedded engine."""
+
     name = "embedded"
 
     def __init__(self, options: EmbeddedOptions) -> None:
@@ -27,9 +29,8 @@ class Embedded:
                 self.models = [
                     listing | {"created": int(time.time()), "meta": {"n_ctx": card.context}}
                 ]
-            elif not self._engine.child.alive:
-                await self._engine.restart()
-            return self._engine
+        await self._engine.revive()
+        return self._engine
 
     async def engine(self, model: str | None) -> Engine:
         return await self.check()

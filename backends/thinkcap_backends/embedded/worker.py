@@ -3,18 +3,26 @@
 import os
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import orjson
 
-from thinkcap_backends.embedded.options import EmbeddedOptions
+from thinkcap_backends.embedded.options import PULSES_PER_TIMEOUT, EmbeddedOptions
 from thinkcap_backends.errors import Failure, Rejected
 from thinkcap_backends.leg import Json, Leg
 from thinkcap_backends.protocol import Chat
 
+if TYPE_CHECKING:
+    from thinkcap_backends.embedded.runner import Runner
+
 
 class Worker:
+    """Runs legs in one thread, and renders and tokenizes in others."""
+
+    _runner: "Runner"
+
     def __init__(self) -> None:
         self._pipe = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)  # whatever native code prints must stay out of the pipe
@@ -23,6 +31,7 @@ class Worker:
     def serve(self, options: EmbeddedOptions) -> None:
         generating, answering = ThreadPoolExecutor(1), ThreadPoolExecutor(2)
         generating.submit(self._load, options)
+        threading.Thread(target=self._pulse, args=[options.stall_timeout], daemon=True).start()
         for line in sys.stdin.buffer:
             command = orjson.loads(line)
             match command["op"]:
@@ -43,6 +52,13 @@ class Worker:
             self._pipe.write(line)
             self._pipe.flush()
 
+    def _pulse(self, stall_timeout: float) -> None:
+        """Tell the proxy that silence is no stall: the model is loading, idle or reading."""
+        while True:
+            time.sleep(stall_timeout / PULSES_PER_TIMEOUT)
+            if not hasattr(self, "_runner") or time.monotonic() < self._runner.quiet_until:
+                self._send(None)
+
     def _load(self, options: EmbeddedOptions) -> None:
         try:
             # Loading the native library can fail too, and the proxy should hear why.
@@ -50,7 +66,7 @@ class Worker:
             from thinkcap_backends.embedded.runner import Runner
 
             self._model = Model(options)
-            self._runner = Runner(self._model)
+            self._runner = Runner(self._model, options.cache_ram)
             self._send(self._model.describe())
         except Exception as error:
             self._send({"error": str(error)})
