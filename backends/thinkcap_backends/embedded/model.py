@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from contextlib import suppress
 from typing import Any
 
 import llama_cpp
@@ -60,6 +61,12 @@ class Model:
         bos, eos = llama.llama_vocab_bos(self.vocab), llama.llama_vocab_eos(self.vocab)
         self._prefix = [bos] if llama.llama_vocab_get_add_bos(self.vocab) and bos >= 0 else []
         self._template = ChatTemplate(source, self._spell(bos), self._spell(eos))
+        # Some models carry a second template, for conversations with tools.
+        for_tools = None if options.template else self.metadata("tokenizer.chat_template.tool_use")
+        self._tool_template = self._template
+        if for_tools:
+            with suppress(SetupError):  # llama-server also does without a broken one
+                self._tool_template = ChatTemplate(for_tools, self._spell(bos), self._spell(eos))
 
     def describe(self) -> Json:
         def having(attributes: int) -> list[int]:
@@ -89,7 +96,8 @@ class Model:
         return value.value.decode()
 
     def render(self, chat: Chat) -> str:
-        return self._template.render(chat).removeprefix("".join(map(self._spell, self._prefix)))
+        template = self._tool_template if chat.tools else self._template
+        return template.render(chat).removeprefix("".join(map(self._spell, self._prefix)))
 
     def tokenize(self, text: str, *, special: bool = True) -> list[int]:
         data = text.encode()
