@@ -47,9 +47,11 @@ def test_a_planned_cut_is_exact_and_reads_only_what_was_inserted(serve):
 def test_the_servers_own_counter_agrees(serve_upstream):
     proxy = serve_upstream(long_thought())
     before = proxy.upstream.tokens_read
-    prompt = proxy.ask(1000).usage.prompt_tokens
-    # One more for the leg that makes the last few tokens before the cut.
-    assert proxy.upstream.tokens_read - before == prompt + 1 + INSERTED + 1
+    stream = proxy.create(1000, stream=True, stream_options={"include_usage": True})
+    [run] = proxy.running
+    prompt = list(stream)[-1].usage.prompt_tokens
+    # Each leg after the first reads the token that the one before it had not committed.
+    assert proxy.upstream.tokens_read - before == prompt + INSERTED + run.ledger.legs - 1
 
 
 def test_dropping_an_overrun_of_two_has_the_whole_thinking_read_again(model):
@@ -180,14 +182,8 @@ def test_eight_requests_at_once(serve_upstream, slots, twins):
     budgets = [37, 400, 5, 150, 64, 290, 18, 90]
     with ThreadPoolExecutor(8) as pool:
         results = dict(zip(budgets, pool.map(ask, budgets), strict=True))
-    # Two turns with the very same ids can swap slots if both are between legs at one moment.
-    swapped = [budget for budget, result in results.items() if "reread" in result.report]
-    assert len(swapped) <= (2 if twins else 0)
     for budget, result in results.items():
-        if budget in swapped:
-            assert (result.thinking, result.answer) == (budget, REPLY)
-        else:
-            assert_clean_cut(result, budget)
+        assert_clean_cut(result, budget)
 
 
 def test_a_turn_keeps_its_slot_when_an_idle_one_has_thought_further(serve_upstream):

@@ -46,6 +46,17 @@ class EngineLost(Failure):
     code = "upstream_unavailable"
 
 
+class ContextFull(EngineLost):
+    """Requests that share one context have overflowed it, and the engine has dropped them all."""
+
+
+class Overloaded(Failure):
+    """The proxy itself has run out of something."""
+
+    status = 429
+    code = "overloaded"
+
+
 class Unreachable(EngineLost):
     """It was gone before the request reached it."""
 

@@ -1,7 +1,8 @@
 """HTTP to one upstream. aiohttp's exceptions end here."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+import errno
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -31,6 +32,8 @@ class Http:
     def __init__(self, url: str, api_key: str | None, stall_seconds: float) -> None:
         self.url = url
         self.stall_seconds = stall_seconds
+        self.answering = True
+        """While the server fails its health check, its silence is never taken for slow reading."""
         headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
 
         def session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
@@ -58,7 +61,7 @@ class Http:
     ) -> Any:
         """GET, or POST if there is a body. `patience` is time allowed beyond a stall."""
         with self._translated():
-            async with asyncio.timeout(self.stall_seconds + patience):
+            async with self._deadline(patience):
                 try:
                     response = await self._send(path, body, pooled)
                 except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
@@ -77,11 +80,12 @@ class Http:
         """
         decoder = EventDecoder()
         with self._translated():
-            async with asyncio.timeout(self.stall_seconds + patience):
+            async with self._deadline(patience):
                 response = await self._send(path, body, pooled=False)
-            watchdog = _Watchdog(response.content, self.stall_seconds, patience)
+            content = response.content
+            watchdog = _Watchdog(self, patience, lambda: content.set_exception(TimeoutError()))
             try:
-                while chunk := await response.content.readany():
+                while chunk := await content.readany():
                     watchdog.silent = 0
                     events = [orjson.loads(e) for e in decoder.decode(chunk) if e != b"[DONE]"]
                     failed = events.pop() if events and "error" in events[-1] else None
@@ -113,6 +117,15 @@ class Http:
         finally:
             response.close()
 
+    @asynccontextmanager
+    async def _deadline(self, patience: float) -> AsyncIterator[None]:
+        async with asyncio.timeout(None) as timeout:
+            watchdog = _Watchdog(self, patience, lambda: timeout.reschedule(0))
+            try:
+                yield
+            finally:
+                watchdog.cancel()
+
     async def _send(self, path: str, body: Json | None, pooled: bool) -> aiohttp.ClientResponse:
         session = self._pooled if pooled else self._single_use
         if body is None:
@@ -140,6 +153,8 @@ class Http:
             "context_length_exceeded",
         }:
             return errors.ContextExceeded(message)
+        if "Context size has been exceeded" in message:
+            return errors.ContextFull(f"the slots of {self.url} have overflowed their context")
         if status in (400, 413, 422):
             return errors.Rejected(message)
         if status in (401, 403):
@@ -157,6 +172,10 @@ class Http:
         try:
             yield
         except aiohttp.ClientConnectorError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE):
+                raise errors.Overloaded(
+                    "thinkcap has no file descriptors left: try again, or raise its limit"
+                ) from error
             raise errors.Unreachable(
                 f"cannot connect to upstream {self.url}: start it, or check --upstream"
             ) from error
@@ -171,24 +190,25 @@ class Http:
 
 
 class _Watchdog:
-    """Fails a stream that falls silent. A timeout on each read would cost more than the token."""
+    """Fails a request that falls silent. A timeout on each read would cost more than the token."""
 
-    def __init__(self, content: aiohttp.StreamReader, seconds: float, patience: float) -> None:
+    def __init__(self, http: Http, patience: float, expire: Callable[[], None]) -> None:
         self.silent = 0.0
         self.patience = patience
-        self._content = content
-        self._seconds = seconds
-        self._timer = asyncio.get_running_loop().call_later(seconds / 8, self._tick)
+        self._http = http
+        self._expire = expire
+        self._interval = http.stall_seconds / 8
+        self._timer = asyncio.get_running_loop().call_later(self._interval, self._tick)
 
     def cancel(self) -> None:
         self._timer.cancel()
 
     def _tick(self) -> None:
-        if self.silent >= self._seconds + self.patience:
-            self._content.set_exception(TimeoutError())
+        if self.silent >= self._http.stall_seconds + self.patience * self._http.answering:
+            self._expire()
             return
-        self.silent += self._seconds / 8
-        self._timer = asyncio.get_running_loop().call_later(self._seconds / 8, self._tick)
+        self.silent += self._interval
+        self._timer = asyncio.get_running_loop().call_later(self._interval, self._tick)
 
 
 def reading_patience(prompt_tokens: int) -> float:

@@ -53,9 +53,12 @@ class LegReport:
     """Under llama.cpp's names."""
     loss: str | None = None
     """Why the engine may now hold ids that were never delivered."""
+    advice: str | None = None
+    """Why this leg had to read again, if a setting of the engine would cure that."""
 
     def include(self, earlier: "LegReport") -> None:
         """Add what a call that prepared this leg has read."""
         if self.read is not None and earlier.read is not None:
             self.reused, self.read = earlier.reused, self.read + earlier.read
-            self.timings = self.timings | {"prompt_n": self.read}
+            milliseconds = sum(report.timings.get("prompt_ms", 0) for report in (self, earlier))
+            self.timings = self.timings | {"prompt_n": self.read, "prompt_ms": milliseconds}

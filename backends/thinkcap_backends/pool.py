@@ -3,9 +3,10 @@
 import asyncio
 import time
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+from pathlib import PurePath
 
 import structlog
 
@@ -18,7 +19,9 @@ from thinkcap_backends.errors import (
     Unreachable,
 )
 from thinkcap_backends.leg import Json
-from thinkcap_backends.protocol import Engine, Source
+from thinkcap_backends.protocol import Engine, Router, Seat, Source
+from thinkcap_backends.queue import Option, Place, Queue
+from thinkcap_backends.residents import Residents
 
 COMEBACK_SECONDS = 10
 _CHECK_SECONDS = 1
@@ -30,18 +33,34 @@ log = structlog.get_logger()
 
 @dataclass(eq=False)
 class Member:
+    """One source in the pool, with its health and the turns that are using it."""
+
     source: Source
     problem: str | None = "not reached yet"
     engine: Engine | None = None
     """The one last seen."""
     turns: int = 0
+    residents: Residents = field(default_factory=Residents)
 
     @property
     def load(self) -> float:
         return self.turns / (self.engine.slots.count if self.engine else 1)
 
+    @property
+    def capacity(self) -> int | None:
+        """How many models it keeps loaded, if it is a router."""
+        return self.source.capacity if isinstance(self.source, Router) else None
+
+    @property
+    def only_engine(self) -> Engine | None:
+        return self.engine if self.capacity is None else None
+
+    def listed_as(self, model: str | None) -> str | None:
+        listed = (m for m in self.source.models if model in (m["id"], *m.get("aliases", ())))
+        return next((m["id"] for m in listed), None)
+
     def offers(self, model: str | None) -> bool:
-        return any(model in (m["id"], *m.get("aliases", ())) for m in self.source.models)
+        return self.listed_as(model) is not None
 
     def set_problem(self, problem: str | None) -> None:
         if problem and problem != self.problem:
@@ -70,9 +89,12 @@ class Conversation:
 
 
 class Pool:
+    """All sources, and the one queue in front of them."""
+
     def __init__(self, sources: Sequence[Source], load_seconds: float) -> None:
         self.members = [Member(source) for source in sources]
         self.load_seconds = load_seconds
+        self.queue = Queue()
         self._homes: OrderedDict[bytes, Member] = OrderedDict()
 
     @property
@@ -83,6 +105,11 @@ class Pool:
     def models(self) -> list[Json]:
         listed = (model for member in self.members for model in member.source.models)
         return list({model["id"]: model for model in listed}.values())
+
+    @property
+    def has_a_choice(self) -> bool:
+        """Whether it matters which model a request names."""
+        return len(self.members) > 1 or self.members[0].capacity is not None
 
     async def close(self) -> None:
         for member in self.members:
@@ -104,30 +131,34 @@ class Pool:
                     pause = _RETRY_SECONDS if isinstance(failure, EngineLost) else 5 * pause
                 except Exception as error:  # whatever a server sends, keep watching it
                     member.set_problem(f"{member.source.name} answers strangely: {error!r}")
+                self.queue.wake()
                 await asyncio.sleep(pause)
 
         await asyncio.gather(*map(follow, self.members))
 
     def ranked(self, model: str | None, home: Member | None = None) -> list[Member]:
         """The members that may serve `model`, best first."""
-        members = [member for member in self.members if member.offers(model)]
-        # Servers may list one model under different names, such as its path on each machine.
-        same = {member.engine.card.fingerprint for member in members if member.engine}
-        if members:
-            members += [
-                other
-                for other in self.members
-                if other not in members and other.engine and other.engine.card.fingerprint in same
-            ]
-        else:
-            members = self.members
-            healthy = (m.engine for m in members if m.engine and m.problem is None)
-            if len({engine.card.fingerprint for engine in healthy}) > 1:
-                names = ", ".join(known["id"] for known in self.models)
-                raise UnknownModel(
-                    f"there is no model {model!r}; choose from: {names}", param="model"
-                )
+        members = self.offering(model)
+        if len(members) > 1 and not members[0].offers(model):
+            self._refuse_if_in_doubt(model)
         return sorted(members, key=lambda m: (m.problem is not None, m is not home, m.load))
+
+    def offering(self, model: str | None) -> list[Member]:
+        """Those that list the name. A name that nobody lists means whichever model there is."""
+        return [member for member in self.members if member.offers(model)] or self.members
+
+    def _refuse_if_in_doubt(self, model: str | None) -> None:
+        cards = [m.engine.card for m in self.members if m.engine and m.problem is None]
+        names = ", ".join(known["id"] for known in self.models)
+        if len({card.identity for card in cards}) > 1:
+            raise UnknownModel(f"there is no model {model!r}; choose from: {names}", param="model")
+        unseen = next((m for m in self.members if m.problem and not m.source.models), None)
+        # Whoever gives servers an alias chooses among them by name.
+        if model and unseen and any(PurePath(c.name).name not in c.files for c in cards if c.files):
+            raise Unreachable(
+                f"there is no model {model!r}, unless {unseen.source.name} has it, which has "
+                f"never answered; the others have: {names}"
+            )
 
     @asynccontextmanager
     async def lease(
@@ -136,6 +167,8 @@ class Pool:
         home = self._homes.get(conversation.before or b"") if conversation else None
         lease = Lease(self, model)
         try:
+            if len(self.members) > 1 and not self.models:
+                await self._meet_everyone()
             await lease.acquire(lambda: self.ranked(model, home), patience=0)
             yield lease
         finally:
@@ -146,24 +179,115 @@ class Pool:
                     self._homes.popitem(last=False)
             lease.move_to(None)
 
+    async def _meet_everyone(self) -> None:
+        """Before any source has listed its models, a name cannot be matched to one."""
+
+        async def meet(member: Member) -> None:
+            with suppress(Failure):
+                member.engine = await member.source.check()
+                member.set_problem(None)
+
+        await asyncio.gather(*map(meet, self.members))
+
+    @asynccontextmanager
+    async def visit(self, model: str | None, *, needs_slot: bool) -> AsyncIterator[Member]:
+        """Choose a member for a request that is passed through, and hold what that needs.
+
+        A server for embeddings alone has no engine, yet it answers for its own model.
+        """
+
+        def options() -> Iterator[Option[Member]]:
+            offering = self.offering(model)
+            for member in sorted(_healthy(offering) or offering, key=lambda m: m.load):
+                engine = member.only_engine if needs_slot and not member.problem else None
+                yield self.option(member, engine, 0) if engine else Option(member, ready=True)
+
+        lease = Lease(self, model)
+        try:
+            lease.move_to(member := await self.queue.wait(lease.place, options))
+            await lease.reside()
+            engine = member.only_engine if needs_slot and not member.problem else None
+            async with engine.visit() if engine else nullcontext():
+                yield member
+        finally:
+            lease.move_to(None)
+
+    def option(self, member: Member, engine: Engine, tokens: int) -> Option[Member]:
+        engine.slots.on_room = self.queue.wake
+        return Option(member, engine.admits(tokens), line=engine)
+
+
+def _healthy(members: Sequence[Member]) -> list[Member]:
+    return [member for member in members if member.problem is None]
+
 
 class Lease:
-    """A turn's claim on an engine, which can pass to another with the same model."""
+    """A turn's claim on a model, which can pass between engines that serve the same weights."""
 
     engine: Engine
 
     def __init__(self, pool: Pool, model: str | None) -> None:
         self.member: Member | None = None
+        self.place = Place()
         self._pool = pool
         self._model = model
+        self._resident: str | None = None
         self._lost: set[Member | None] = set()
 
     def move_to(self, member: Member | None) -> None:
+        if member is self.member:
+            return
         if self.member:
             self.member.turns -= 1
+            if self._resident:
+                self.member.residents.leave(self._resident)
+                self._pool.queue.wake()
         if member:
             member.turns += 1
-        self.member = member
+        self.member, self._resident = member, None
+
+    async def reside(self) -> None:
+        """Behind a router, wait until the model may be loaded, and keep it so until we move."""
+        member = self.member
+        assert member
+        name, capacity = member.listed_as(self._model), member.capacity
+        if self._resident or not (name and capacity):
+            return
+        residents = member.residents
+        with residents.awaiting(name):
+            await self._pool.queue.wait(
+                self.place, lambda: [Option(None, residents.admits(name, capacity))]
+            )
+        residents.enter(name)
+        self._resident = name
+
+    @asynccontextmanager
+    async def seat(self, prompt: Sequence[int]) -> AsyncIterator[Seat]:
+        await self.wait_for_room(len(prompt))
+        async with self.engine.seat(prompt) as seat:
+            yield seat
+
+    async def wait_for_room(self, tokens: int) -> None:
+        """Wait in the queue until `engine`, which may be another by then, can take the turn."""
+        member = await self._pool.queue.wait(self.place, lambda: self._options(tokens))
+        if member is None:
+            assert self.member
+            raise Unreachable(self.member.problem or f"{self.member.source.name} has another model")
+        self.engine = member.only_engine or self.engine
+        self.move_to(member)
+
+    def _options(self, tokens: int) -> Sequence[Option[Member | None]]:
+        """Its own member comes first, since that may hold its conversation."""
+        pool, card = self._pool, self.engine.card
+        members = _healthy(pool.offering(self._model))
+        options: list[Option[Member | None]] = []
+        for member in sorted(members, key=lambda m: (m is not self.member, m.load)):
+            own = member is self.member
+            engine = member.only_engine or (self.engine if own else None)
+            fits = engine and (own or engine.card.context >= card.context)
+            if engine and fits and engine.card.identity == card.identity:
+                options.append(pool.option(member, engine, tokens))
+        return options or [Option(None, ready=True)]
 
     async def replace(self, loss: EngineLost) -> None:
         """Find an engine that can continue this turn's ids, or raise."""
@@ -172,37 +296,54 @@ class Lease:
             if lost in self._lost:
                 raise EngineLost(f"{loss}, for the second time in this turn") from loss
             self._lost.add(lost)
-        members = self._pool.members
+        if lost and not lost.problem:  # or the next turn in the queue would be sent there
+            lost.set_problem(str(loss))
+        members, card = self._pool.offering(self._model), self.engine.card
         with suppress(Failure):
             return await self.acquire(
                 lambda: sorted(members, key=lambda m: (m.problem is not None, m is lost, m.load)),
                 patience=COMEBACK_SECONDS,
-                fingerprint=self.engine.card.fingerprint,
+                fingerprint=card.fingerprint,
+                identity=card.identity,
             )
         raise EngineLost(
             f"{loss}, and no engine with the same model was there within {COMEBACK_SECONDS} s"
         ) from loss
 
     async def acquire(
-        self, candidates: Callable[[], list[Member]], patience: float, fingerprint: str = ""
+        self,
+        candidates: Callable[[], list[Member]],
+        patience: float,
+        fingerprint: str = "",
+        identity: object = None,
     ) -> None:
         """Try the candidates until `patience` runs out, or for longer while one is loading."""
         start = time.monotonic()
         while True:
             failures: list[Failure] = []
             for member in candidates():
-                self.move_to(member)  # at once, so that turns that arrive together spread out
                 try:
-                    engine = await member.open(self._model)
+                    engine = await self._open(member)
                 except Failure as failure:
                     failures.append(failure)
                     continue
-                if fingerprint in ("", engine.card.fingerprint):
+                card = engine.card
+                # The member may have come back with another model, or another may now list ours.
+                wanted = member in self._pool.offering(self._model)
+                same = fingerprint in ("", card.fingerprint) and identity in (None, card.identity)
+                if wanted and same:
                     self.engine = engine
                     return
-                failures.append(EngineLost(f"{member.source.name} now has another model"))
+                failures.append(EngineLost(f"{member.source.name} has another model"))
             loading = next((failure for failure in failures if isinstance(failure, Loading)), None)
             allowed = max(patience, self._pool.load_seconds) if loading else patience
             if time.monotonic() - start >= allowed:
                 raise loading or failures[0]
             await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _open(self, member: Member) -> Engine:
+        self.move_to(member)  # at once, so that turns that arrive together spread out
+        if not member.source.models and isinstance(member.source, Router):
+            await member.source.check()  # only then do we know whether it swaps models
+        await self.reside()
+        return await member.open(self._model)

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import PurePath
 from typing import Any, Literal, Protocol
 
 from thinkcap_backends.leg import Json, Leg, LegReport, Tokens
@@ -26,7 +28,7 @@ class Chat:
 class ModelCard:
     name: str
     fingerprint: str
-    """Equal for two engines if one can continue the other's ids."""
+    """Equal for two engines if they have the same vocabulary, template and shapes."""
     vocabulary: Vocabulary
     template: str
     context: int
@@ -35,6 +37,18 @@ class ModelCard:
     max_tokens: int | None = None
     """The engine's own limit for requests that name none."""
     build: str | None = None
+    files: tuple[str, ...] = ()
+    """The names of the model's file and of its adapters, where the engine tells them."""
+    prefills: bool = True
+    """Whether a last message from the assistant is continued, or answered."""
+
+    @cached_property
+    def identity(self) -> tuple[str, ...]:
+        """Equal for two engines if nothing shows that their weights differ.
+
+        A fine-tune has its base model's fingerprint, so only names can tell the two apart.
+        """
+        return self.fingerprint, PurePath(self.name).name, *self.files
 
 
 class Seat(Protocol):
@@ -63,7 +77,20 @@ class Engine(ABC):
 
     @abstractmethod
     def seat(self, prompt: Sequence[int]) -> AbstractAsyncContextManager[Seat]:
-        """Wait for a free slot, first come first served."""
+        """Hold a slot for a turn. It waits for one only if `admits` says no."""
+
+    def admits(self, tokens: int) -> bool:
+        """Whether a turn with a prompt of this length may start now."""
+        return self.slots.admits(tokens)
+
+    def visit(self) -> AbstractAsyncContextManager[object]:
+        """Hold a slot for a request that goes to the engine as it is."""
+        return self.slots.take()
+
+    @property
+    def advice(self) -> Sequence[str]:
+        """The engine's settings that cost re-reads or delay a cut, each with its cure."""
+        return ()
 
     @abstractmethod
     async def tokenize_each(self, texts: Sequence[str]) -> list[list[int]]:
@@ -102,3 +129,13 @@ class Source(Protocol):
     async def engine(self, model: str | None) -> Engine: ...
 
     async def close(self) -> None: ...
+
+
+class Router(ABC):
+    """A source that may turn out to load models on demand."""
+
+    capacity: int | None = None
+    """How many models it keeps loaded, with 0 for any number. None if it has just the one."""
+
+    @abstractmethod
+    async def check(self) -> Engine | None: ...

@@ -8,7 +8,7 @@ from thinkcap_backends.http import Http
 from thinkcap_backends.leg import Json
 from thinkcap_backends.llama_server.client import Client
 from thinkcap_backends.llama_server.engine import LlamaServer
-from thinkcap_backends.protocol import Engine
+from thinkcap_backends.protocol import Engine, Router
 from thinkcap_backends.python_server import PythonServer
 from thinkcap_backends.tokenizer_files import TokenizerFiles
 
@@ -25,9 +25,12 @@ class UpstreamOptions:
     stall_seconds: float = 120
     load_seconds: float = 120
     context: int | None = None
+    shared_context: bool = False
 
 
-class Upstream:
+class Upstream(Router):
+    """A server that thinkcap stands in front of."""
+
     def __init__(self, url: str, options: UpstreamOptions) -> None:
         self.name = url
         self.models: list[Json] = []
@@ -35,6 +38,7 @@ class Upstream:
         self._options = options
         self._engines: dict[str | None, tuple[object, Engine]] = {}
         self._learning = asyncio.Lock()
+        self._asking: asyncio.Task[Json | None] | None = None
 
     @property
     def only_engine(self) -> Engine | None:
@@ -43,13 +47,20 @@ class Upstream:
         return known[1] if known else None
 
     async def close(self) -> None:
+        if self._asking:
+            self._asking.cancel()
         await self.http.close()
 
     async def check(self) -> Engine | None:
-        props = await self._props()
+        # A burst of requests shares one look, instead of opening a connection each.
+        if self._asking is None or self._asking.done():
+            self._asking = asyncio.create_task(self._props())
+        props = await asyncio.shield(self._asking)
+        routes = props is not None and props.get("role") == "router"
+        self.capacity = props.get("max_instances", 0) if props and routes else None
         if props is None:
             return await self._learn(Client(self.http), None)
-        if props.get("role") == "router":
+        if routes:
             await self._list_models()
             return None
         if "default_generation_settings" not in props:
@@ -65,12 +76,15 @@ class Upstream:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 props = await self.http.json("/props", pooled=False)
         except NotFound:
+            self.http.answering = True
             return None
         except (EngineLost, TimeoutError) as error:
+            self.http.answering = False
             self._engines = {key: known for key, known in self._engines.items() if known[0]}
             if isinstance(error, EngineLost):
                 raise
             raise EngineLost(f"upstream {self.name} has stalled") from error
+        self.http.answering = True
         return props if isinstance(props, dict) else {}
 
     async def _routed(self, model: str | None) -> Engine:
@@ -98,9 +112,9 @@ class Upstream:
             raise self._stranger()
         await self._list_models()
         listing = next(m for m in self.models if client.model in (None, m["id"]))
-        if props is not None:
-            return await LlamaServer.connect(client, props, listing)
         options = self._options
+        if props is not None:
+            return await LlamaServer.connect(client, props, listing, options.shared_context)
         return await PythonServer.connect(self.http, listing["id"], options.files, options.context)
 
     async def _list_models(self) -> None:

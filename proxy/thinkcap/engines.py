@@ -25,6 +25,7 @@ def prepare(settings: Settings) -> Engines:
             settings.stall_timeout,
             settings.load_timeout,
             settings.ctx_size,
+            settings.shared_context,
         )
     template = read_template(settings.chat_template) if settings.chat_template else None
     return EmbeddedOptions(

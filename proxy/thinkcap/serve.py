@@ -4,6 +4,7 @@ import asyncio
 import errno
 import signal
 import socket
+import sys
 from contextlib import suppress
 
 import structlog
@@ -12,13 +13,14 @@ from aiohttp import web
 from thinkcap import systemd
 from thinkcap.api.access import is_loopback
 from thinkcap.api.app import App
-from thinkcap.observe.activity import Activity
 from thinkcap.service import Service
 from thinkcap_backends.errors import SetupError
 
 _THINKING_SHARE = 2 / 3  # of the grace period; the rest is for answers
 _FLUSH_SECONDS = 2
+_IDLE_SECONDS = 120  # for a connection with no whole request; longer than a balancer's own
 _BACKLOG = 1024
+_MACOS_OPEN_MAX = 10_240
 
 log = structlog.get_logger()
 
@@ -37,11 +39,13 @@ def listen(host: str, port: int) -> socket.socket:
 
 async def serve(service: Service, listener: socket.socket) -> None:
     settings, app = service.settings, App(service)
+    _allow_every_descriptor()
     runner = web.AppRunner(
         app.application(),
         handler_cancellation=True,
         access_log=None,
         shutdown_timeout=_FLUSH_SECONDS,
+        keepalive_timeout=_IDLE_SECONDS,
     )
     signals: asyncio.Queue[None] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -64,23 +68,34 @@ async def serve(service: Service, listener: socket.socket) -> None:
         app.closing = True
         log.info("stopping; signal again to stop at once", turns=len(app.activity.running))
         waits = [
-            asyncio.create_task(_wind_down(app.activity, settings.shutdown_grace)),
+            asyncio.create_task(_wind_down(app, settings.shutdown_grace)),
             asyncio.create_task(signals.get()),
         ]
         background += waits
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        for task in (*background, *app.activity.running.values()):
+        for task in (*background, *app.work):
             task.cancel()
         await runner.cleanup()
 
 
-async def _wind_down(activity: Activity, grace: float) -> None:
+def _allow_every_descriptor() -> None:
+    """The usual soft limit of 1,024 is less than a full queue and its upstream connections need."""
+    if sys.platform != "win32":
+        import resource
+
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        # macOS reports no hard limit, yet it refuses to set none.
+        soft = _MACOS_OPEN_MAX if hard == resource.RLIM_INFINITY else hard
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+async def _wind_down(app: App, grace: float) -> None:
     async def wait_for_turns(seconds: float) -> None:
         with suppress(ValueError):  # there are none
-            await asyncio.wait(list(activity.running.values()), timeout=seconds)
+            await asyncio.wait(app.work, timeout=seconds)
 
     await wait_for_turns(grace * _THINKING_SHARE)
-    for run in activity.running:
+    for run in app.activity.running:
         run.answer_now()
     await wait_for_turns(grace * (1 - _THINKING_SHARE))

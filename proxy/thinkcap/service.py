@@ -18,7 +18,7 @@ from thinkcap.turn.ledger import Ledger
 from thinkcap.turn.machine import Turn
 from thinkcap.turn.native import NativeTurn
 from thinkcap.turn.setup import Setup
-from thinkcap_backends.errors import Rejected
+from thinkcap_backends.errors import EngineLost, Rejected
 from thinkcap_backends.leg import Json, LegReport
 from thinkcap_backends.llama_server.engine import LlamaServer
 from thinkcap_backends.pool import Conversation, Lease, Pool
@@ -52,11 +52,20 @@ class Service:
     async def respond(self, request: Request, run: Run, emit: Emit) -> Outcome:
         conversation = _conversation(request) if len(self.pool.members) > 1 else None
         async with self.pool.lease(request.model, conversation) as lease:
-            setup = await self.setup(request, lease.engine)
-            run.model, run.build = lease.engine.card.name, lease.engine.card.build
-            if cause := self._why_native(setup):
-                return await self._natively(setup, cause, run, emit)
-            return await self._over_ids(setup, lease, run, emit)
+            while True:
+                try:
+                    return await self._respond_on(lease, request, run, emit)
+                except EngineLost as loss:
+                    if run.turn:  # from there on, the driver has tried every stand-in
+                        raise
+                    await lease.replace(loss)
+
+    async def _respond_on(self, lease: Lease, request: Request, run: Run, emit: Emit) -> Outcome:
+        setup = await self.setup(request, lease.engine)
+        run.model, run.build = lease.engine.card.name, lease.engine.card.build
+        if cause := self._why_native(setup):
+            return await self._natively(setup, lease, cause, run, emit)
+        return await self._over_ids(setup, lease, run, emit)
 
     def _why_native(self, setup: Setup) -> str | None:
         request = setup.request
@@ -66,12 +75,14 @@ class Service:
             return "this model's tool-call syntax"
         return request.needs_native
 
-    async def _natively(self, setup: Setup, cause: str, run: Run, emit: Emit) -> Outcome:
+    async def _natively(
+        self, setup: Setup, lease: Lease, cause: str, run: Run, emit: Emit
+    ) -> Outcome:
         if not isinstance(setup.engine, LlamaServer):
             raise Rejected(f"{cause} needs llama-server's own chat route: serve with --upstream")
         turn = NativeTurn(setup, setup.engine, emit)
         run.attach(turn)
-        return await turn.run()
+        return await turn.run(lease)
 
     async def _over_ids(self, setup: Setup, lease: Lease, run: Run, emit: Emit) -> Outcome:
         request, prompts = setup.request, self.prompts(setup)
@@ -104,7 +115,7 @@ def _outcome(setup: Setup, turn: Turn, ledger: Ledger) -> Outcome:
         reused=after_cut.reused,
         read=after_cut.read,
         reread=ledger.reread,
-        warning=setup.warning,
+        warning="; ".join(filter(None, [setup.warning, ledger.advice])) or None,
         timings=ledger.timings,
     )
 

@@ -9,6 +9,9 @@ from thinkcap_backends.http import Http
 from thinkcap_backends.leg import Json
 
 _SEPARATOR = -1  # `/tokenize` hands a number in its input back unchanged
+NO_PARSER = '{"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0}'
+"""Older servers parse even raw output as a chat message, and fail or crash if it begins inside a
+character. This parser accepts anything, and costs nothing."""
 
 
 class Client:

@@ -1,23 +1,31 @@
-"""Stops a stream without losing what is in flight.
+"""Ends a stream early without losing what is in flight, which spares waiting for its end.
 
 The control route only ends a thinking block that the server's own budget tracks. So the leg
-declares a block that starts at the first full stop and whose closing tag is the end-of-turn token.
+declares a block that starts at a common token and whose closing tag is the end-of-turn token.
 """
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from thinkcap_backends.leg import Json
 from thinkcap_backends.llama_server.client import Client
+from thinkcap_backends.vocabulary import Vocabulary
 
 START_TAG = "."
-_WORTH_WAITING = 48  # tokens, for a leg to end or to become drainable
+_RECENT = 128
+_COMMON = 3  # times among the recent tokens
+_OVER_ANYWAY = 2  # tokens
 
 
 @dataclass(frozen=True)
 class Drain:
+    """The thinking block that a leg declares so that the control route can end it."""
+
     start_token: int
     end_token: int
     end_tag: str
+    start_tag: str = START_TAG
 
     @property
     def fields(self) -> Json:
@@ -26,19 +34,33 @@ class Drain:
             "reasoning_control": True,
             "reasoning_budget_tokens": -1,
             "reasoning_budget_message": "",
-            "reasoning_budget_start_tag": START_TAG,
+            "reasoning_budget_start_tag": self.start_tag,
             "reasoning_budget_end_tags": [self.end_tag],
         }
 
+    async def after(
+        self, thought: Sequence[int], vocabulary: Vocabulary, client: Client
+    ) -> "Drain | None":
+        """One that starts at a token which this thought keeps making, whatever its language."""
+        counts = Counter(thought[-_RECENT:])
+        if counts[self.start_token] >= _COMMON:
+            return self
+        common = [token for token, count in counts.most_common(3) if count >= _COMMON]
+        tags = [vocabulary.text([token]) for token in common]
+        # The server tokenizes the tag, which has to give that very token.
+        for token, tag, ids in zip(common, tags, await client.tokenize_each(tags), strict=True):
+            if ids == [token]:
+                return replace(self, start_token=token, start_tag=tag)
+        return None
+
 
 class Brake:
-    """Brings one stream to a clean stop, if that can be done soon."""
+    """Brings one stream to a clean stop, once its block has started."""
 
     def __init__(self, client: Client, drain: Drain | None) -> None:
         self._client = client
         self._drain = drain
         self._armed = self._draining = False
-        self._give_up_at: int | None = None
 
     def watch(self, ids: list[int]) -> None:
         """Look at arriving ids, and remove the end token that a drain forced."""
@@ -49,12 +71,10 @@ class Brake:
             ids.pop()
 
     async def pull(self, stream_id: str, left: int) -> bool:
-        """Ask for a stop with `left` tokens to go. False means that only hanging up will do."""
-        if self._draining:
+        """Ask for a stop with `left` tokens to go, and return whether the stream will soon end."""
+        if left <= _OVER_ANYWAY:
             return True
-        if self._armed:  # any earlier, the route says `success` and does nothing
+        # Before its block has started, the route says `success` and does nothing.
+        if self._armed and not self._draining:
             self._draining = await self._client.end_reasoning(stream_id)
-            return True
-        if self._give_up_at is None:
-            self._give_up_at = left - _WORTH_WAITING if self._drain else left
-        return left > self._give_up_at or left <= _WORTH_WAITING
+        return self._draining

@@ -2,12 +2,17 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
 from contextlib import aclosing, asynccontextmanager
+from pathlib import PurePath
+
+import structlog
 
 from thinkcap_backends.errors import EngineError, NotFound, Rejected
 from thinkcap_backends.http import reading_patience
 from thinkcap_backends.leg import Json
+from thinkcap_backends.llama_server.checkpoints import Checkpoints
 from thinkcap_backends.llama_server.client import Client
 from thinkcap_backends.llama_server.drain import START_TAG, Drain
+from thinkcap_backends.llama_server.habits import Habits, is_unused, learn_habits
 from thinkcap_backends.llama_server.recovery import index_fragments
 from thinkcap_backends.llama_server.seat import ServerSeat
 from thinkcap_backends.llama_server.survey import learn_vocabulary
@@ -15,8 +20,12 @@ from thinkcap_backends.llama_server.traffic import Traffic
 from thinkcap_backends.protocol import Chat, Engine, ModelCard, Seat
 from thinkcap_backends.vocabulary import Vocabulary, fingerprint
 
+log = structlog.get_logger()
+
 
 class LlamaServer(Engine):
+    """A model on llama-server, driven over token ids."""
+
     def __init__(
         self,
         client: Client,
@@ -25,36 +34,62 @@ class LlamaServer(Engine):
         fragments: dict[bytes, int],
         has_control: bool,
         drain: Drain | None,
+        habits: Habits | None = None,
     ) -> None:
         super().__init__(card, slots)
         self.client = client
         self.fragments = fragments
         self.has_control = has_control
         self.drain = drain
+        self.habits = habits = habits or Habits()
+        self.checkpoints = Checkpoints(complete=habits.unused)
         self.traffic = Traffic(client, slots)
+        self.traffic.seconds_per_token = habits.seconds_per_token
+        self.traffic.follow(self.slots, clears_idle=habits.clears_idle)
 
     @classmethod
-    async def connect(cls, client: Client, props: Json, listing: Json) -> "LlamaServer":
+    async def connect(
+        cls, client: Client, props: Json, listing: Json, shared_context: bool = False
+    ) -> "LlamaServer":
         """`props` and `listing` are what `/props` and `/v1/models` say of the model."""
-        meta = listing.get("meta") or {}
+        meta, slots = listing.get("meta") or {}, props["total_slots"]
+        unused = await is_unused(client)
         pieces, vocabulary = await learn_vocabulary(client, meta.get("n_vocab"))
+        habits = await learn_habits(client, vocabulary, slots, unused)
         template = props.get("chat_template", "")
         weights = [meta.get(key) for key in ("n_params", "size")]
-        defaults = props["default_generation_settings"]
-        max_tokens = defaults.get("params", {}).get("n_predict", -1)
         card = ModelCard(
             name=listing["id"],
             fingerprint=fingerprint(pieces, template, weights),
             vocabulary=vocabulary,
             template=template,
-            context=defaults["n_ctx"],
+            context=props["default_generation_settings"]["n_ctx"],
             device=client.http.url,
-            max_tokens=max_tokens if max_tokens > 0 else None,
+            max_tokens=habits.max_tokens,
             build=props.get("build_info"),
+            files=(PurePath(props.get("model_path", "")).name, *await _adapters(client)),
+            prefills=habits.prefills,
         )
         has_control = await _has_control(client)
-        drain = await _find_drain(client, props, vocabulary) if has_control else None
-        return cls(client, card, props["total_slots"], index_fragments(pieces), has_control, drain)
+        # A forced token fails the draft and is replayed, so under speculation it is committed.
+        drains = has_control and not habits.speculates
+        drain = await _find_drain(client, props, vocabulary) if drains else None
+        engine = cls(client, card, slots, index_fragments(pieces), has_control, drain, habits)
+        if slots > 1 and (shared_context or habits.clears_idle):
+            engine.slots.cells = card.context
+        for advice in engine.advice:
+            log.warning(advice, backend=client.http.url)
+        return engine
+
+    @property
+    def advice(self) -> Sequence[str]:
+        habits = self.habits
+        if habits.rewinds or habits.checkpoints:
+            return ()
+        return [
+            "this model can go back only to a checkpoint, and llama-server keeps none, so an "
+            "edit or a new chat reads everything again: start it without --ctx-checkpoints 0"
+        ]
 
     async def render(self, chat: Chat) -> str:
         body: Json = {"messages": chat.messages, "chat_template_kwargs": chat.variables}
@@ -71,23 +106,33 @@ class LlamaServer(Engine):
 
     @asynccontextmanager
     async def seat(self, prompt: Sequence[int]) -> AsyncIterator[Seat]:
-        async with self.slots.take() as ticket:
+        async with self.slots.take(len(prompt)) as ticket:
             seat = ServerSeat(self, ticket, prompt)
             try:
                 yield seat
             finally:
                 seat.leave()
 
-    async def chat(self, body: Json) -> AsyncGenerator[list[Json], None]:
-        """Stream from the server's own chat route."""
+    @asynccontextmanager
+    async def visit(self, tokens: int = 0) -> AsyncIterator[None]:
+        async with self.slots.take(tokens) as ticket:
+            lane = self.traffic.enter(ticket, ())
+            try:
+                await self.traffic.clearance(lane, self.card.context, may_pin=False)
+                with self.traffic.running(lane, self.card.context):
+                    self.traffic.started(lane)
+                    yield
+            finally:
+                self.traffic.leave(lane)
+
+    async def chat(self, body: Json, tokens: int = 0) -> AsyncGenerator[list[Json], None]:
+        """Stream from the server's own chat route. `tokens` is the room to claim for it."""
         patience = reading_patience(self.card.context)
         async with (
-            self.slots.take() as ticket,
+            self.visit(tokens),
             aclosing(self.client.events("/v1/chat/completions", body, patience)) as stream,
         ):
-            self.traffic.launches += 1
             async for chunks in stream:
-                ticket.set_busy(True)
                 yield chunks
 
     def control_tokens_in(self, texts: Iterable[str]) -> list[str]:
@@ -95,6 +140,11 @@ class LlamaServer(Engine):
         vocabulary, joined = self.card.vocabulary, "\0".join(texts)
         spellings = (vocabulary.special[token] for token in vocabulary.control)
         return [spelling for spelling in spellings if spelling in joined]
+
+
+async def _adapters(client: Client) -> list[str]:
+    listed = await client.get("/lora-adapters")
+    return [f"{PurePath(lora['path']).name}*{lora['scale']}" for lora in listed if lora["scale"]]
 
 
 async def _has_control(client: Client) -> bool:

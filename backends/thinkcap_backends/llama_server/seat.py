@@ -1,75 +1,105 @@
 """Runs one turn's legs on llama-server, so that each extends what its slot holds."""
 
-from collections.abc import AsyncGenerator, Iterator, Sequence
-from contextlib import aclosing, contextmanager
-from typing import TYPE_CHECKING
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from functools import partial
 
-from thinkcap_backends.http import reading_patience
+from thinkcap_backends.errors import ContextFull
 from thinkcap_backends.leg import Json, Leg, LegReport, Tokens
-from thinkcap_backends.llama_server.stream import Stream
+from thinkcap_backends.llama_server.client import NO_PARSER
+from thinkcap_backends.llama_server.drain import Drain
+from thinkcap_backends.llama_server.host import Host
+from thinkcap_backends.llama_server.pacing import HURRIED_SECONDS, LONGEST_LEG, Pacing
+from thinkcap_backends.llama_server.stream import Stream, patience_for
 from thinkcap_backends.sampling import logit_biases
 from thinkcap_backends.slots import Ticket
 
-if TYPE_CHECKING:
-    from thinkcap_backends.llama_server.engine import LlamaServer
-
-# A stream slows with each token, and a hang-up costs one leg. With the few tokens before its
-# checkpoint, that stays within 2,048.
-LONGEST_LEG = 2040
 # A stream that ends inside a character loses ids, so the last tokens before a cut are not streamed.
 TAIL = 7
 _ONE_BATCH = 2048
-# Older servers parse even raw output as a chat message, and fail or crash if it begins inside a
-# character. This parser accepts anything, and costs nothing.
-_NO_PARSER = '{"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0}'
+_SHORTEST_LEG = 8
+_HEAD_ROOM = 512  # cells that a constrained answer claims beyond what it has
 _REPLY_FIELDS = ["tokens", "stop", "id_slot", "tokens_predicted", "timings"]
+_RAM_TOO_SMALL = (
+    "llama-server moved the turn out of its slot and could not keep it in RAM: raise its "
+    "--cache-ram, or give each slot a context of its own with --parallel"
+)
 
 
 class ServerSeat:
-    def __init__(self, engine: "LlamaServer", ticket: Ticket, prompt: Sequence[int]) -> None:
+    """One turn's slot on a llama-server."""
+
+    def __init__(self, engine: Host, ticket: Ticket, prompt: Sequence[int]) -> None:
         self.report = LegReport()
         self._engine = engine
         self._traffic = engine.traffic
         self._ticket = ticket
-        self._prompt_key = self._traffic.note_prompt(prompt)
-        self._slot: int | None = None
-        self._undisturbed_at: int | None = None
+        self._lane = self._traffic.enter(ticket, prompt)
+        self._pacing: Pacing | None = None
         self._held: int | None = None
         """How many ids the slot holds."""
-        self._only_prompt = False
         self._stream: Stream | None = None
-        self._starting = self._hung_up = False
+        self._stoppable = self._only_prompt = self._hung_up = False
 
     def stop(self) -> None:
         if self._stream:
             self._stream.stopping = True
+            self._stream.abandoning = not self._stoppable
 
     async def generate(self, leg: Leg) -> AsyncGenerator[Tokens, None]:
         if self._hung_up:
-            await self._traffic.slot_released()
-        length, (limit, streamed) = len(leg.ids), self._shape(leg)
+            await self._traffic.slot_released(self._lane.limit)
+        self._stoppable = leg.stoppable
+        self._lane.open_ended = not leg.exact
+        self._lane.greedy = leg.sampling.get("temperature", 1) <= 0
+        drain, reliable = await self._drain_for(leg)
+        lost_ids = bool(self.report.loss) and not self._hung_up
+        preparations = await self._prime(leg)
+        limit, streamed = self._shape(leg, lost_ids, hurried=leg.stoppable and not reliable)
+        if leg.grammar is None:
+            limit = await self._ticket.claim(len(leg.ids), limit)
+        else:
+            await self._ticket.claim(len(leg.ids), min(limit, _HEAD_ROOM))
+        if self._adds_nothing(leg.ids):
+            preparations.append(await self._detour(leg))
         body = self._body(leg, limit)
-        detour = await self._detour(body) if self._adds_nothing(leg.ids) else None
-        self.report, self._hung_up, self._held = LegReport(), False, None
-        with self._running():
-            if not streamed:
-                yield await self._fetch(body)
-            else:
-                drain = self._engine.drain if leg.stoppable and not body.get("ignore_eos") else None
-                stream = self._stream = Stream(self._engine, body, drain, self.report)
-                async with aclosing(stream.run(self._ticket, self._started)) as batches:
-                    async for tokens in batches:
-                        yield tokens
-                if stream.final:
-                    self._finish(stream.final)
-                else:
-                    self._hung_up, self._held = True, length + stream.made
-        if detour:
-            self.report.include(detour)
+        async with aclosing(self._request(body, streamed=streamed, drain=drain)) as batches:
+            async for tokens in batches:
+                yield tokens
+        for earlier in reversed(preparations):
+            self.report.include(earlier)
 
     def leave(self) -> None:
+        self._traffic.leave(self._lane)
         if self._held is not None and self._only_prompt:
             self._traffic.bare_prompts.append(self._held)
+
+    async def _drain_for(self, leg: Leg) -> tuple[Drain | None, bool]:
+        """The drain to declare, and whether a stop can be counted on to end the leg at once."""
+        engine = self._engine
+        if engine.habits.rewinds:  # hanging up costs such a model nothing
+            return None, True
+        if not (engine.drain and leg.stoppable) or leg.sampling.get("ignore_eos"):
+            return None, False
+        thought = leg.ids[len(self._lane.prompt) :]
+        fitting = await engine.drain.after(thought, engine.card.vocabulary, engine.client)
+        return fitting or engine.drain, fitting is not None
+
+    async def _prime(self, leg: Leg) -> list[LegReport]:
+        """Before the first leg, leave the checkpoints that the server's chat route would."""
+        if self._pacing:
+            return []
+        engine, reports, used = self._engine, [], None
+        if engine.habits.checkpoints:
+            forks = leg.forks if leg.sampling.get("cache_prompt", True) else ()
+            for length in engine.checkpoints.primers(leg.ids, forks, engine.card.vocabulary.ends):
+                primer = Leg(leg.ids[:length], 1, sampling=leg.sampling)
+                if self._adds_nothing(primer.ids):
+                    continue
+                reports.append(await self._read(primer))
+            used = len(engine.checkpoints.along(leg.ids))
+        self._pacing = Pacing(used, lasting=leg.lasting)
+        return reports
 
     def _adds_nothing(self, ids: Sequence[int]) -> bool:
         if self._held is None and len(ids) in self._traffic.bare_prompts:
@@ -77,41 +107,51 @@ class ServerSeat:
             return True
         return len(ids) == self._held
 
-    async def _detour(self, body: Json) -> LegReport:
+    async def _detour(self, leg: Leg) -> LegReport:
         """A prompt that equals what the slot holds needs a rollback by one token.
 
         On a hybrid model older servers abort at that, so roll back with another last token first.
         """
-        *ids, last = body["prompt"]
-        self.report = LegReport()
-        with self._running():
-            await self._fetch(body | {"prompt": [*ids, last - 1 if last else 1], "n_predict": 1})
+        *ids, last = leg.ids
+        return await self._read(Leg([*ids, last - 1 if last else 1], 1, sampling=leg.sampling))
+
+    async def _read(self, leg: Leg) -> LegReport:
+        """Have the server read a leg's ids. The one token that it makes is never committed."""
+        async for _ in self._request(self._body(leg, 1), streamed=True):
+            pass
+        self.report.loss = None
         return self.report
 
-    def _shape(self, leg: Leg) -> tuple[int, bool]:
+    def _shape(self, leg: Leg, lost_ids: bool, *, hurried: bool) -> tuple[int, bool]:
         """How many tokens to ask for, and whether to stream them."""
         if leg.grammar is not None:
             return leg.limit, True
-        if self.report.loss and not self._hung_up:  # a short stream could lose the same ids again
+        if lost_ids:  # a short stream could lose the same ids again
             return min(leg.limit, TAIL), False
-        if not leg.exact:
-            return min(leg.limit, LONGEST_LEG), True
-        if leg.limit > TAIL:
-            return min(leg.limit - TAIL, LONGEST_LEG), True
-        # Only a stream shows progress through a long prompt.
-        long_read = self.report.read is None and len(leg.ids) > _ONE_BATCH
-        return (1, True) if long_read else (leg.limit, False)
+        if leg.exact and leg.limit <= TAIL:
+            # Only a stream shows progress through a long prompt.
+            long_read = len(leg.ids) - (self._held or 0) > _ONE_BATCH
+            return (1, True) if long_read else (leg.limit, False)
+        assert self._pacing
+        pace = self._traffic.seconds_per_token
+        length = self._pacing.length(
+            max(len(leg.ids) - len(self._lane.prompt), 0),
+            leg.limit - TAIL * leg.exact,
+            usual=min(self._ticket.share(len(leg.ids)) or LONGEST_LEG, LONGEST_LEG),
+            hurried=max(int(HURRIED_SECONDS / pace), _SHORTEST_LEG) if hurried and pace else None,
+        )
+        return length, True
 
     def _body(self, leg: Leg, limit: int) -> Json:
         body = {
             **leg.sampling,
-            "prompt": leg.ids,
+            "prompt": list(leg.ids),
             "n_predict": limit,
             "return_tokens": True,
-            "chat_parser": _NO_PARSER,
+            "chat_parser": NO_PARSER,
             "response_fields": [*_REPLY_FIELDS, "completion_probabilities"],
         }
-        if self.report.read is not None:
+        if self._lane.launched:
             body["cache_prompt"] = True
         if leg.stop:
             body["stop"] = leg.stop
@@ -120,46 +160,75 @@ class ServerSeat:
             body["grammar"] = leg.grammar
         if leg.banned:
             body["logit_bias"] = logit_biases(leg)
-        # The server picks the slot with the longest common prefix. After the same prompt that can
-        # be one that thought further. But a pinned leg skips the cache in RAM, to which any other
-        # launch moves an idle slot.
-        undisturbed = self._undisturbed_at == self._traffic.launches
-        if undisturbed and self._slot is not None and self._traffic.has_twin(self._prompt_key):
-            body["id_slot"] = self._slot
         return body
 
-    @contextmanager
-    def _running(self) -> Iterator[None]:
-        traffic = self._traffic
-        traffic.launches += 1
-        traffic.running += 1
-        traffic.starting += 1
-        self._starting = True
+    async def _request(
+        self, body: Json, *, streamed: bool, drain: Drain | None = None
+    ) -> AsyncGenerator[Tokens, None]:
+        engine, lane, limit = self._engine, self._lane, body["n_predict"]
+        if (slot := await self._traffic.clearance(lane, limit)) is not None:
+            body["id_slot"] = slot
+        held, self._held = self._held, None
+        self.report, self._hung_up = LegReport(), False
         try:
-            yield
+            with self._traffic.running(lane, limit):
+                if streamed:
+                    async with aclosing(self._streamed(body, drain)) as batches:
+                        async for tokens in batches:
+                            yield tokens
+                else:
+                    yield await self._fetch(body)
+        except ContextFull:  # so its slots do share a context, and from now on we allow for that
+            engine.slots.cells = engine.card.context
+            raise
         finally:
-            self._started()
-            traffic.running -= 1
-            self._undisturbed_at = None if traffic.starting else traffic.launches
-            self._ticket.set_busy(False)
+            self._account(body["prompt"], held)
 
-    def _started(self) -> None:
-        self._traffic.starting -= self._starting
-        self._starting = False
+    async def _streamed(self, body: Json, drain: Drain | None) -> AsyncGenerator[Tokens, None]:
+        lane, length, limit = self._lane, len(body["prompt"]), body["n_predict"]
+        stream = self._stream = Stream(self._engine, body, drain, self.report)
+        outgrows_its_cells = "grammar" in body and self._engine.slots.cells is not None
+        started = partial(self._traffic.started, lane)
+        async with aclosing(stream.run(self._ticket, started)) as batches:
+            async for tokens in batches:
+                lane.left = limit - stream.made
+                if outgrows_its_cells and not self._finds_cells(length, stream.made, limit):
+                    stream.abandoning = True
+                yield tokens
+        if stream.final:
+            self._finish(stream.final)
+        else:
+            self._hung_up, self._held = True, length + stream.made
+
+    def _finds_cells(self, length: int, made: int, limit: int) -> bool:
+        """A grammar cannot pause, so its leg claims cells ahead, or ends before it fails all."""
+        self._ticket.stretch(length + min(2 * made + _HEAD_ROOM, limit))
+        return not self._ticket.lacking or self._ticket.cells - length - made > _HEAD_ROOM // 8
 
     async def _fetch(self, body: Json) -> Tokens:
-        reply = await self._engine.client.post(
-            "/completion", body, patience=reading_patience(len(body["prompt"])), pooled=False
-        )
+        patience = patience_for(self._engine, len(body["prompt"]))
+        reply = await self._engine.client.post("/completion", body, patience=patience, pooled=False)
         self._finish(reply)
         return Tokens(reply["tokens"], reply.get("completion_probabilities", []))
 
     def _finish(self, final: Json) -> None:
         timings = final["timings"]
-        self._slot = final["id_slot"]
+        self._lane.slot = final["id_slot"]
         self._held = timings["cache_n"] + timings["prompt_n"] + final["tokens_predicted"] - 1
         self._only_prompt = final["tokens_predicted"] == 1
         self.report.timings = timings
         self.report.reused, self.report.read = timings["cache_n"], timings["prompt_n"]
-        if timings["predicted_n"] > 1:
+        if timings["predicted_n"] >= TAIL:
             self._traffic.seconds_per_token = timings["predicted_ms"] / timings["predicted_n"] / 1e3
+
+    def _account(self, ids: Sequence[int], held: int | None) -> None:
+        """Note what a request has done to the cache. `held` is what the slot held before it."""
+        habits, reused = self._engine.habits, self.report.reused
+        if reused is None:
+            return
+        if habits.checkpoints:
+            left = self._engine.checkpoints.note(ids, reused)
+            if self._pacing:
+                self._pacing.spend(left)
+        if held and habits.clears_idle and reused < min(held, len(self._lane.prompt)) // 2:
+            self.report.advice = _RAM_TOO_SMALL

@@ -3,28 +3,36 @@
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from typing import TYPE_CHECKING
 
 from thinkcap_backends.errors import EngineLost
 from thinkcap_backends.http import reading_patience
 from thinkcap_backends.leg import Json, LegReport, Tokens
 from thinkcap_backends.llama_server.drain import Brake, Drain
+from thinkcap_backends.llama_server.host import Host
 from thinkcap_backends.llama_server.recovery import IdRecovery
 from thinkcap_backends.slots import Ticket
 
-if TYPE_CHECKING:
-    from thinkcap_backends.llama_server.engine import LlamaServer
-
-_ARRIVAL_SECONDS = 0.05  # for another turn's request to reach the server
-_ARRIVAL_TOKENS = 128  # more than any engine makes in that time
+_SURE_TO_LAST = 512  # tokens; more than any engine makes while a request arrives
 _ENOUGH_TO_TIME = 8
+_TWO_BATCHES = 4096
+_READING_MARGIN = 4
+
+
+def patience_for(host: Host, prompt_tokens: int) -> float:
+    """How long a batch of the prompt may take. Reading a token is quicker than making one."""
+    slowest = reading_patience(prompt_tokens)
+    at_its_pace = min(prompt_tokens, 2048) * host.traffic.seconds_per_token * _READING_MARGIN
+    return min(at_its_pace, slowest) or slowest
 
 
 class Stream:
-    def __init__(
-        self, engine: "LlamaServer", body: Json, drain: Drain | None, report: LegReport
-    ) -> None:
+    """Reads one request's events into tokens, and ends it early when it is asked to."""
+
+    def __init__(self, engine: Host, body: Json, drain: Drain | None, report: LegReport) -> None:
         self.stopping = False
+        """End soon, but only in a way that has nothing read again."""
+        self.abandoning = False
+        """Hang up, whatever that costs."""
         self.final: Json | None = None
         """The server's last event, unless we hung up before it."""
         self._engine = engine
@@ -32,6 +40,7 @@ class Stream:
         self._drain = drain
         self._report = report
         self._recovery = IdRecovery(engine.card.vocabulary, engine.fragments)
+        self._unread = 0
         self._timed_from: tuple[int, float] | None = None
 
     @property
@@ -44,8 +53,8 @@ class Stream:
         client, body, drain = self._engine.client, self._body, self._drain
         route, fields = ("/v1/completions", drain.fields) if drain else ("/completion", {})
         brake = Brake(client, drain)
-        stream = client.events(route, body | fields, reading_patience(len(body["prompt"])))
-        async with aclosing(stream):
+        patience = patience_for(self._engine, len(body["prompt"]))
+        async with aclosing(client.events(route, body | fields, patience)) as stream:
             async for events in stream:
                 started()
                 tokens = await self._decode(events)
@@ -56,11 +65,16 @@ class Stream:
                     if self.final["tokens_predicted"] > self._recovery.delivered:
                         self._report.loss = "a streamed leg ended inside a character"
                     return
-                left = body["n_predict"] - self._recovery.seen
-                ticket.set_busy(not self.stopping and (left > _ARRIVAL_TOKENS or self._lasts(left)))
-                if self.stopping and not await brake.pull(events[0].get("id", ""), left):
-                    self._report.loss = "a live cut could not drain, so it hung up"
+                if self.abandoning or (self.stopping and self._engine.habits.rewinds):
+                    self._report.loss = "a stream had to be abandoned"
                     return
+                left = body["n_predict"] - self._recovery.seen
+                if self.stopping:
+                    ticket.set_busy(False)
+                    # The turn asks again after each token, for as long as it wants the stop.
+                    self.stopping = await brake.pull(events[0].get("id", ""), left)
+                else:
+                    ticket.set_busy(left > _SURE_TO_LAST or self._lasts(left))
         raise EngineLost(f"upstream {client.http.url} ended a stream half way")
 
     async def _decode(self, events: list[Json]) -> Tokens:
@@ -72,6 +86,7 @@ class Stream:
             elif progress := event.get("prompt_progress"):
                 self._report.reused = progress["cache"]
                 self._report.read = progress["total"] - progress["cache"]
+                self._unread = progress["total"] - progress["processed"]
             elif event["tokens"]:
                 ids = self._recovery.decode(
                     event["tokens"][0], event["tokens_predicted"], event["content"]
@@ -84,11 +99,10 @@ class Stream:
         return tokens
 
     def _lasts(self, left: int) -> bool:
-        """Whether the leg will still be running when a turn that starts now reaches the server."""
-        made, pace = self.made, self._engine.traffic.seconds_per_token
-        if not made:
-            return (self._report.read or 0) > _ARRIVAL_TOKENS or pace * left > _ARRIVAL_SECONDS
-        count, since = self._timed_from = self._timed_from or (made, time.monotonic())
-        if made - count >= _ENOUGH_TO_TIME:
-            pace = (time.monotonic() - since) / (made - count)
-        return pace * left > _ARRIVAL_SECONDS
+        """Whether the leg will still be running when a request that is sent now arrives."""
+        made, pace = self.made, None
+        if made:
+            count, since = self._timed_from = self._timed_from or (made, time.monotonic())
+            if made - count >= _ENOUGH_TO_TIME:
+                pace = (time.monotonic() - since) / (made - count)
+        return self._unread > _TWO_BATCHES or self._engine.traffic.lasts(left, pace)

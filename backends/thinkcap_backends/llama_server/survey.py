@@ -21,11 +21,13 @@ async def learn_vocabulary(client: Client, size: int | None) -> tuple[list[bytes
 
     # A tag is special if the tokenizer keeps it whole even between letters.
     tags = {token for token, piece in enumerate(pieces) if _TAG.fullmatch(piece)}
-    [kept] = await client.tokenize_each([b"x".join(pieces[token] for token in tags).decode()])
-    special = tags.intersection(kept)
+    spelt = b"x".join(pieces[token] for token in tags).decode()
+    special = tags.intersection((await client.tokenize_each([spelt]))[0])
+    # A control token is one that plain text can never become.
+    as_text = await client.post("/tokenize", {"content": spelt, "parse_special": False})
 
     fragments = [token for token, piece in enumerate(pieces) if _REPLACEMENT in piece]
-    raw, ends = await _sample_bytes(client, [*special, *fragments], letter[0])
+    raw, ends = await _sample_bytes(client, fragments, letter[0])
     for token in fragments:
         pieces[token] = raw.get(token, pieces[token])
 
@@ -33,7 +35,7 @@ async def learn_vocabulary(client: Client, size: int | None) -> tuple[list[bytes
     return pieces, Vocabulary(
         pieces,
         special={token: pieces[token].decode() for token in special},
-        control=frozenset(token for token in special if not raw.get(token)),
+        control=frozenset(special.difference(as_text["tokens"])),
         ends=ends,
         prefix=tuple(started[: started.index(letter[0])]),
         pads=pieces[letter[0]].startswith(b" "),
@@ -76,7 +78,7 @@ async def _spell_all(client: Client, size: int, separator: list[int]) -> list[by
 async def _sample_bytes(
     client: Client, tokens: list[int], letter: int
 ) -> tuple[dict[int, bytes], frozenset[int]]:
-    """The raw bytes of `tokens`, which are none for a control token, and the model's end tokens.
+    """The raw bytes of `tokens`, and the model's end tokens.
 
     Only the alternatives to a sampled token come with bytes, so biases make these the only ones.
     The letter has to win, because half a character gets no alternatives. `ignore_eos` shows the
@@ -84,6 +86,7 @@ async def _sample_bytes(
     """
     body = {
         "prompt": [letter],
+        "cache_prompt": False,
         "n_predict": 1,
         "n_probs": len(tokens) + 1,
         "post_sampling_probs": True,

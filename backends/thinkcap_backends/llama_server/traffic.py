@@ -1,28 +1,45 @@
-"""What the turns on one llama-server need to know of each other."""
+"""Keeps the turns on one llama-server out of each other's slots.
+
+The server gives a request the idle slot whose ids are most like its own, and between two legs a
+turn's slot is idle. How to prevent a mix-up depends on whether the slots share a context.
+"""
 
 import asyncio
+import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from thinkcap_backends.errors import Failure
 from thinkcap_backends.llama_server.client import Client
+from thinkcap_backends.llama_server.lane import ARRIVAL_SECONDS, Lane
+from thinkcap_backends.llama_server.own_slots import OwnSlots
+from thinkcap_backends.llama_server.shared_slots import SharedSlots
+from thinkcap_backends.slots import Slots, Ticket
 
 _RELEASE_SECONDS = 2
 _BLIND_WAIT_SECONDS = 0.25
+_IN_FLIGHT = 2  # tokens that the server may have made and we have not yet seen
 
 
 class Traffic:
+    """The turns that hold a slot on one server, and when each may send its next leg."""
+
     def __init__(self, client: Client, slots: int) -> None:
         self._client = client
         self._recent_prompts: deque[int] = deque(maxlen=4 * slots)
         self.bare_prompts: deque[int] = deque(maxlen=4 * slots)
         """The lengths of prompts that a slot was left holding with nothing after them."""
-        self.running = 0
-        """Legs that have been sent and have not ended."""
-        self.starting = 0
-        """Those of them that the server has not yet been seen to start."""
-        self.launches = 0
         self.seconds_per_token = 0.0
+        self._lanes: set[Lane] = set()
+        self._rules: OwnSlots | SharedSlots = OwnSlots(self._lanes, Slots(slots))
+
+    def follow(self, slots: Slots, *, clears_idle: bool) -> None:
+        """Choose the rules for this server."""
+        if clears_idle:
+            self._rules = SharedSlots(self._lanes, slots, self._client)
+        else:
+            self._rules = OwnSlots(self._lanes, slots)
 
     def note_prompt(self, prompt: Sequence[int]) -> int:
         self._recent_prompts.append(key := hash(tuple(prompt)))
@@ -31,16 +48,68 @@ class Traffic:
     def has_twin(self, prompt_key: int) -> bool:
         return self._recent_prompts.count(prompt_key) > 1
 
-    async def slot_released(self) -> None:
-        """Wait until the server notices a hang-up, or the next leg would go to another slot."""
+    def enter(self, ticket: Ticket, prompt: Sequence[int]) -> Lane:
+        lane = Lane(ticket, prompt, self.note_prompt(prompt))
+        self._rules.enter(lane)
+        self._lanes.add(lane)
+        return lane
+
+    def leave(self, lane: Lane) -> None:
+        self._lanes.remove(lane)
+        self._rules.leave(lane)
+
+    def lasts(self, tokens: int, seconds_per_token: float | None = None) -> bool:
+        """Whether a leg with this much to go will still be running when a request arrives."""
+        pace = seconds_per_token or self.seconds_per_token
+        return (tokens - _IN_FLIGHT) * pace > ARRIVAL_SECONDS
+
+    async def clearance(self, lane: Lane, limit: int, *, may_pin: bool = True) -> int | None:
+        """Wait until the lane may send a leg of `limit` tokens, and return the slot to ask for."""
+        if isinstance(self._rules, OwnSlots):
+            return await self._rules.clearance(lane, may_pin=may_pin)
+        twin = may_pin and self.has_twin(lane.key)
+        return await self._rules.clearance(lane, limit, self.seconds_per_token, twin=twin)
+
+    @contextmanager
+    def running(self, lane: Lane, limit: int) -> Iterator[None]:
+        """Around a request. Nothing may be awaited between its clearance and this."""
+        lane.limit = lane.left = limit
+        lane.running = lane.starting = True
+        lane.sent_at = time.monotonic()
+        lane.ticket.set_busy(self.lasts(limit))
+        try:
+            yield
+        finally:
+            self.started(lane)
+            lane.running, lane.ended_at = False, time.monotonic()
+            for rival in lane.rivals:
+                rival.rival_ended_at = lane.ended_at
+            lane.ticket.set_busy(False)
+            self._rules.slots.notify()
+
+    def started(self, lane: Lane) -> None:
+        """The server has been seen to start the lane's request."""
+        if lane.starting:
+            lane.starting = False
+            self._rules.started(lane)
+
+    async def slot_released(self, limit: int | None = None) -> None:
+        """Wait until the server notices a hang-up, or the next leg would go to another slot.
+
+        `limit` is that of the abandoned leg, and tells it from other clients' requests.
+        """
         try:
             async with asyncio.timeout(_RELEASE_SECONDS):
-                while await self._busy_slots() > self.running:
+                while await self._busy_slots(limit) > self._running_legs(limit):
                     await asyncio.sleep(0.005)
         except TimeoutError:
             pass  # the other busy slots are not ours
         except Failure:
             await asyncio.sleep(_BLIND_WAIT_SECONDS)  # `/slots` is switched off
 
-    async def _busy_slots(self) -> int:
-        return sum(slot["is_processing"] for slot in await self._client.get("/slots"))
+    def _running_legs(self, limit: int | None) -> int:
+        return sum(lane.running and limit in (None, lane.limit) for lane in self._lanes)
+
+    async def _busy_slots(self, limit: int | None) -> int:
+        busy = (slot for slot in await self._client.get("/slots") if slot["is_processing"])
+        return sum(limit in (None, slot["params"]["n_predict"]) for slot in busy)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from aiohttp import web
 
@@ -58,6 +58,11 @@ class App:
         self._passthrough = Passthrough(service.pool, service.settings.allow_route)
         self._metrics = Metrics(service.pool)
         self.activity = Activity(self._metrics)
+
+    @property
+    def work(self) -> list[asyncio.Task[Any]]:
+        """The turns and the passed-through requests that are running."""
+        return [*self.activity.running.values(), *self._passthrough.running]
 
     def application(self) -> web.Application:
         gate = Gate(self._access, self._metrics)

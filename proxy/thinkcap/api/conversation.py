@@ -52,14 +52,17 @@ def with_one_system_message(messages: Iterable[Json]) -> list[Json]:
     """Agents send several, and later ones too. Many templates take one, and only at the start."""
     merged: list[Json] = []
     for message in messages:
+        previous = merged[-1] if merged else None
         if message["role"] not in ("system", "developer"):
             merged.append(message)
-        elif not isinstance(message["content"], str) or (
-            merged[-1:] and merged[-1]["role"] != "system"
-        ):
+        elif not isinstance(message["content"], str):
             merged.append(message | {"role": "user"})
-        elif merged:
-            merged[0]["content"] += "\n\n" + message["content"]
-        else:
+        elif previous is None:
             merged.append(message | {"role": "system"})
+        elif previous["role"] in ("system", "tool") and isinstance(previous["content"], str):
+            # A user's message in a tool loop would make the template drop the loop's thinking,
+            # which the engine has cached. So a reminder there joins the tool's result.
+            merged[-1] = previous | {"content": f"{previous['content']}\n\n{message['content']}"}
+        else:
+            merged.append(message | {"role": "user"})
     return merged

@@ -19,6 +19,13 @@ class WrongMethod(Rejected):
     code = "method_not_allowed"
 
 
+class TooSlow(Rejected):
+    """The client stopped sending half way through its request."""
+
+    status = 408
+    code = "request_timeout"
+
+
 class TooLarge(Rejected):
     status = 413
     code = "request_too_large"
@@ -40,6 +47,7 @@ _OPENAI_TYPES = {
     403: "permission_error",
     404: "not_found_error",
     405: "invalid_request_error",
+    408: "invalid_request_error",
     413: "invalid_request_error",
     429: "rate_limit_error",
 }

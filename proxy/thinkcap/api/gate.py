@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from thinkcap.api.access import Access
-from thinkcap.api.errors import WrongMethod, anthropic_error, openai_error
+from thinkcap.api.errors import TooSlow, WrongMethod, anthropic_error, openai_error
 from thinkcap.api.exchange import json_response
 from thinkcap.api.passthrough import is_web_ui
 from thinkcap.observe.metrics import Metrics
@@ -92,4 +92,6 @@ def _refusal(http: web.Request, failure: Failure) -> web.Response:
         response.headers["Retry-After"] = _RETRY_AFTER_SECONDS
     elif isinstance(failure, WrongMethod):
         response.headers["Allow"] = "POST"
+    elif isinstance(failure, TooSlow):
+        response.force_close()
     return response

@@ -1,5 +1,6 @@
 """The upstream's other routes. Only those that are known to be harmless are open."""
 
+import asyncio
 import re
 from collections.abc import Collection
 from contextlib import AsyncExitStack, suppress
@@ -14,13 +15,14 @@ from thinkcap.api.exchange import STREAM_HEADERS, json_response
 from thinkcap.api.wire import parse_json, read_bytes
 from thinkcap_backends.errors import EngineLost, NotFound, Rejected
 from thinkcap_backends.http import Relayed
-from thinkcap_backends.pool import Member, Pool
+from thinkcap_backends.pool import Pool
 from thinkcap_backends.upstream import Upstream
 
 _USE_A_SLOT = re.compile(r"/(completions?|infill|(v1/)?(embeddings?|rerank|reranking))")
 _OTHER_POSTS = re.compile(r"/(tokenize|detokenize|apply-template)")
 _WEB_UI = re.compile(r"/(_app/[\w/.-]+|[\w.-]+\.(html|js|css|svg|png|ico|json|webmanifest))?")
 _PLAIN_PATH = re.compile(r"/|(/[\w-][\w.:-]*)+", re.ASCII)  # so that `..` cannot lead elsewhere
+_MOST_BUFFERED_BYTES = 32 << 20
 _REQUEST_HEADERS = ("Content-Type", "Accept", "If-None-Match")
 _RESPONSE_HEADERS = (
     *("Content-Type", "Content-Encoding", "Cache-Control", "ETag"),
@@ -33,7 +35,10 @@ def is_web_ui(http: web.Request) -> bool:
 
 
 class Passthrough:
+    """Hands a request to an upstream as it is, in its turn, and copies the reply back."""
+
     def __init__(self, pool: Pool, opened: Collection[str]) -> None:
+        self.running: set[asyncio.Task[object]] = set()
         self._pool = pool
         self._opened = opened
 
@@ -59,32 +64,35 @@ class Passthrough:
 
     async def forward(self, http: web.Request) -> web.StreamResponse:
         body = await read_bytes(http)
-        member = self._member(http, body)
-        upstream = member.source
+        task = asyncio.current_task()
+        assert task
+        self.running.add(task)
+        try:
+            async with AsyncExitStack() as upstream:
+                reply = await self._send(http, body, upstream)
+                if (http.method, http.path, reply.status) == ("GET", "/props", 200):
+                    return await _props(reply)
+                response = await _copy(reply, http)
+            # The slot is free again, however long the client takes over what is buffered.
+            await response.write_eof()
+            return response
+        finally:
+            self.running.remove(task)
+
+    async def _send(self, http: web.Request, body: bytes, held: AsyncExitStack) -> Relayed:
+        model = http.query.get("model")
+        if self._pool.has_a_choice:
+            with suppress(Rejected):
+                model = parse_json(body).get("model", model)
+        visit = self._pool.visit(model, needs_slot=bool(_USE_A_SLOT.fullmatch(http.path)))
+        upstream = (await held.enter_async_context(visit)).source
         assert isinstance(upstream, Upstream)
         headers = {name: http.headers[name] for name in _REQUEST_HEADERS if name in http.headers}
         if is_web_ui(http):  # its files are stored compressed
             headers["Accept-Encoding"] = http.headers.get("Accept-Encoding", "")
         target = f"{http.path}?{urlencode(list(http.query.items()))}".removesuffix("?")
-        async with AsyncExitStack() as stack:
-            if _USE_A_SLOT.fullmatch(http.path) and (engine := upstream.only_engine):
-                (await stack.enter_async_context(engine.slots.take())).set_busy(True)
-            relay = upstream.http.relay(http.method, target, headers, body)
-            reply = await stack.enter_async_context(relay)
-            if (http.method, http.path, reply.status) == ("GET", "/props", 200):
-                return await _props(reply)
-            return await _copy(reply, http)
-
-    def _member(self, http: web.Request, body: bytes) -> Member:
-        members = self._pool.members
-        if len(members) == 1:
-            return members[0]
-        model = http.query.get("model")
-        with suppress(Rejected):
-            model = parse_json(body).get("model", model)
-        # A server for embeddings alone has no engine, yet it answers for its own model.
-        offering = [member for member in members if member.offers(model)] or members
-        return min(offering, key=lambda member: (member.problem is not None, member.load))
+        relay = upstream.http.relay(http.method, target, headers, body)
+        return await held.enter_async_context(relay)
 
 
 async def _props(reply: Relayed) -> web.Response:
@@ -99,10 +107,20 @@ async def _copy(reply: Relayed, http: web.Request) -> web.StreamResponse:
         headers |= STREAM_HEADERS
     response = web.StreamResponse(status=reply.status, headers=headers)
     await response.prepare(http)
+    transport = http.transport
+    if transport is None:
+        return response
+    # The engine never waits for a client, so the reply is buffered for one that has stopped reading.
+    transport.set_write_buffer_limits(high=2 * _MOST_BUFFERED_BYTES)
     try:
         async for chunk in reply.body:
+            if transport.get_write_buffer_size() > _MOST_BUFFERED_BYTES:
+                transport.abort()
+                break
             await response.write(chunk)
     except EngineLost:
-        if http.transport:  # a body that breaks off must not look whole
-            http.transport.close()
+        transport.close()  # a body that breaks off must not look whole
+    finally:
+        if not transport.is_closing():
+            transport.set_write_buffer_limits()
     return response

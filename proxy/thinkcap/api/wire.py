@@ -1,5 +1,6 @@
 """Reads a request's body, and says which field is wrong if one is."""
 
+import asyncio
 import codecs
 import json
 from typing import Annotated, Any, TypeVar
@@ -8,13 +9,14 @@ import orjson
 from aiohttp import web
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from thinkcap.api.errors import TooLarge
+from thinkcap.api.errors import TooLarge, TooSlow
 from thinkcap.jsontext import mended
 from thinkcap.values import Limit, first_problem
 from thinkcap_backends.errors import Rejected
 from thinkcap_backends.leg import Json
 
 MOST_BYTES = 32 << 20
+SILENCE_SECONDS = 30
 DEEPEST = 100
 MOST_CHOICES = 32
 MOST_STOPS = 64
@@ -69,12 +71,18 @@ async def read_bytes(http: web.Request) -> bytes:
     refusal = TooLarge(f"the request is larger than {MOST_BYTES >> 20} MiB")
     if (http.content_length or 0) > MOST_BYTES:
         raise refusal
+    body = bytearray()
     try:
-        return await http.read()
-    except web.HTTPRequestEntityTooLarge:
-        raise refusal from None
+        while not http.content.at_eof():
+            async with asyncio.timeout(SILENCE_SECONDS):
+                body += await http.content.readany()
+            if len(body) > MOST_BYTES:
+                raise refusal
+    except TimeoutError:
+        raise TooSlow(f"the rest of the body did not come within {SILENCE_SECONDS} s") from None
     except web.RequestPayloadError:
         raise Rejected("the body does not match its Content-Encoding or its length") from None
+    return bytes(body)
 
 
 def parse_json(data: bytes) -> Json:

@@ -137,6 +137,9 @@ class Settings(ThinkingSettings):
     allow_route: Annotated[tuple[str, ...], Several] = _setting(
         (), "PATH", "a further route of the upstream to pass through; may be repeated"
     )
+    shared_context: bool = _setting(
+        False, "", "the upstream's slots share one context, even if thinkcap cannot see it"
+    )
     max_queue: Count = _setting(512, "N", "turns that may wait for a slot")
     stall_timeout: Seconds = _setting(120, "SECONDS", "silence after which an upstream is lost")
     load_timeout: Seconds = _setting(120, "SECONDS", "how long to wait for a model that is loading")

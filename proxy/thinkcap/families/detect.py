@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from os.path import commonprefix
 from typing import Any
 
 from thinkcap.events import CallArguments
@@ -20,7 +19,7 @@ from thinkcap_backends.template import ChatTemplate
 EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
 _EFFORT_VARIABLES = ("reasoning_effort", "reasoning_strength")
 
-_QUESTION, _THOUGHT, _ANSWER = "Qprobe", "Rprobe", "Aprobe"
+_QUESTION, _THOUGHT, _ANSWER, _OUTPUT = "Qprobe", "Rprobe", "Aprobe", "Oprobe"
 _ARGUMENTS = {"count": 3, "text": " two\nlines "}
 _PARAMETERS = {
     "type": "object",
@@ -40,7 +39,7 @@ _CALL = {
     "function": {"name": "probe", "arguments": json.dumps(_ARGUMENTS)},
 }
 _USER = {"role": "user", "content": _QUESTION}
-_RESULT = {"role": "tool", "tool_call_id": _CALL["id"], "name": "probe", "content": "done"}
+_RESULT = {"role": "tool", "tool_call_id": _CALL["id"], "name": "probe", "content": _OUTPUT}
 _TAG = r"(?:<[^<>\s]+>|\[/?[A-Z_]+\]|◁[^◁▷]+▷)"
 
 
@@ -78,7 +77,7 @@ def detect(source: str, special: Collection[str]) -> Traits:
         syntax = HERMES  # SmolLM3's template asks for such calls, yet never writes one
     variables = tuple(name for name in _EFFORT_VARIABLES if name in source)
     efforts = probe.efforts(variables)
-    openings = probe.user_opening(), call.partition(_RESULT["content"])[0]
+    openings = probe.user_opening(), call.partition(_OUTPUT)[0]
     return Traits(family, thinks, syntax, renders_calls, efforts, variables, *openings)
 
 
@@ -112,7 +111,7 @@ class _Probe:
         reply = {"role": "assistant", "content": _ANSWER}
         rendered = (self._render(m, (), True, {}) for m in ([system, _USER], [_USER, reply, _USER]))
         first, later = (t.rpartition(_QUESTION)[0].rpartition(_ANSWER)[2] for t in rendered)
-        shared = commonprefix([first[::-1], later[::-1]])[::-1]
+        shared = next(later[n:] for n in range(len(later) + 1) if first.endswith(later[n:]))
         # Some templates put the system prompt inside the first user message.
         return shared if re.search(_TAG, shared) else later
 

@@ -77,7 +77,7 @@ class Prompts:
         else:
             chat = self._guarded(request, variables)
         *earlier, last = chat.messages
-        continued = last["role"] == "assistant" and not last.get("tool_calls")
+        continued = card.prefills and last["role"] == "assistant" and not last.get("tool_calls")
         text = await self._engine.render(
             Chat(earlier, chat.tools, chat.variables) if continued else chat
         )

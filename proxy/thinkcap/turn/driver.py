@@ -46,7 +46,7 @@ class Driver:
         unchecked_grammar = turn.brief.grammar
         while not turn.finish:
             try:
-                async with self._lease.engine.seat(turn.brief.prompt) as seat:
+                async with self._lease.seat(turn.ids) as seat:
                     self.ledger.seated()
                     self._newly_seated = True
                     if unchecked_grammar:
@@ -71,6 +71,8 @@ class Driver:
             received = 0
             async with aclosing(seat.generate(self._placed(self._with_sampling(leg)))) as stream:
                 async for tokens in stream:
+                    if turn.finish:  # the engine has missed a stop, so hang up on it
+                        break
                     now = time.monotonic()
                     turn.receive(tokens.ids, now)
                     if turn.wants_stop:

@@ -7,7 +7,7 @@ from thinkcap_backends.leg import Json, LegReport
 
 _SUMMED = ("prompt_n", "prompt_ms", "predicted_ms", "draft_n", "draft_n_accepted")
 _OTHER_CAUSES = (
-    "another request took the slot or the cache, speculative decoding ran past a marker, "
+    "another client took the slot, speculative decoding ran past a marker, "
     "or a leg had no id to add"
 )
 
@@ -20,6 +20,8 @@ class Ledger:
         self.after_cut: LegReport | None = None
         self.reread = 0
         self.reread_cause: str | None = None
+        self.advice: str | None = None
+        """Names a setting of the engine that has cost this turn a re-read."""
         self.seated_at: float | None = None
         self.first_token_at: float | None = None
         self.cut_at: float | None = None
@@ -55,7 +57,8 @@ class Ledger:
                 self.cached = report.reused
             if report.reused < self._held:
                 self.reread += self._held - report.reused
-                self.reread_cause = self._loss or _OTHER_CAUSES
+                self.reread_cause = self._loss or report.advice or _OTHER_CAUSES
+                self.advice = self.advice or (None if self._loss else report.advice)
         self._held, self._loss = length - 1, report.loss
         timings = report.timings or {"prompt_n": report.read or 0}
         self._sums.update({name: timings[name] for name in _SUMMED if name in timings})

@@ -22,6 +22,7 @@ from thinkcap.turn.watches import Deadline
 from thinkcap_backends.errors import EngineLost
 from thinkcap_backends.leg import Json
 from thinkcap_backends.llama_server.engine import LlamaServer
+from thinkcap_backends.pool import Lease
 from thinkcap_backends.protocol import Chat
 
 _SLACK = 2  # the server does not say how many tokens were thinking, and a delta is about one
@@ -47,13 +48,23 @@ class NativeTurn:
     def cut(self, reason: Reason) -> None:
         self._wanted_cut = self._wanted_cut or reason
 
-    async def run(self) -> Outcome:
+    async def run(self, lease: Lease | None = None) -> Outcome:
+        """With a lease the turn waits in the pool's queue, and may end up on another engine."""
         setup, engine = self._setup, self._engine
         request, seconds = setup.request, setup.terms.deadline
         rendered = await engine.render(Chat(request.messages, request.tools, setup.variables))
-        limits = self.limits = setup.limits(len(await engine.tokenize([rendered])))
+        prompt_tokens = len(await engine.tokenize([rendered]))
+        limits = self.limits = setup.limits(prompt_tokens)
+        # The chat route cannot pause, so it claims a slot's fair share of a shared context.
+        room = prompt_tokens + min(
+            limits.max_tokens, engine.card.context // (engine.slots.count + 1)
+        )
+        if lease:
+            await lease.wait_for_room(room)
+            assert isinstance(lease.engine, LlamaServer)
+            engine = self._engine = lease.engine
         deadline = None if seconds is None else Deadline(seconds)
-        async with aclosing(engine.chat(self._body(limits))) as stream:
+        async with aclosing(engine.chat(self._body(limits), room)) as stream:
             async for chunks in stream:
                 self._emit([event for chunk in chunks for event in self._read(chunk)])
                 if not self._thought or self._answering or self._outcome.ended_by:

@@ -1,0 +1,91 @@
+"""Learns from a few tiny requests what `/props` does not say about a llama-server."""
+
+from collections.abc import Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from thinkcap_backends.errors import Failure
+from thinkcap_backends.leg import Json
+from thinkcap_backends.llama_server.checkpoints import BEFORE_THE_END
+from thinkcap_backends.llama_server.client import NO_PARSER, Client
+from thinkcap_backends.vocabulary import Vocabulary
+
+_PROMPT = 12
+_KEPT = 6
+_TIMED = 8
+_CERTAIN = 1000  # a logit bias
+_LAST_WORDS = "Aprobe"
+
+
+@dataclass(frozen=True)
+class Habits:
+    """How one llama-server treats its cache and its requests. The defaults suit any model."""
+
+    rewinds: bool = False
+    """The model can drop its last few tokens at no cost, which a hybrid model cannot."""
+    checkpoints: bool = True
+    """The server leaves checkpoints, as it does for hybrid and sliding-window models."""
+    clears_idle: bool = True
+    """Each new request moves every idle slot to the cache in RAM, because they share a context."""
+    speculates: bool = False
+    unused: bool = False
+    """It had served nobody before us, so all that it has cached has passed through us."""
+    seconds_per_token: float = 0.0
+    max_tokens: int | None = None
+    """Its `-n`."""
+    prefills: bool = True
+    """It continues a last message from the assistant, unless it has `--no-prefill-assistant`."""
+
+
+async def is_unused(client: Client) -> bool:
+    try:
+        return not any("id_task" in slot for slot in await client.get("/slots"))
+    except Failure:  # `/slots` can be switched off
+        return False
+
+
+async def learn_habits(client: Client, vocabulary: Vocabulary, slots: int, unused: bool) -> Habits:
+    [[x, *_], [y, *_]] = await client.tokenize_each(["x", "y"])
+    timed, batch_ends = await _complete(client, [x] * _PROMPT, n_predict=_TIMED, ignore_eos=True)
+    settings, same_slot = timed["generation_settings"], {"id_slot": timed["id_slot"]}
+
+    # With no limit of its own, a reply shows the server's. The bias ends it at once.
+    branch = [x] * _KEPT + [y]
+    at_once = [[token, _CERTAIN] for token in vocabulary.ends]
+    branched, _ = await _complete(client, branch, logit_bias=at_once, **same_slot)
+    limit = branched["generation_settings"]["n_predict"]
+
+    clears_idle = False
+    if slots > 1:
+        await _complete(client, [y, x], n_predict=1)
+        returned, _ = await _complete(client, [*branch, y], n_predict=1, **same_slot)
+        clears_idle = not returned["timings"]["cache_n"]
+    return Habits(
+        rewinds=branched["timings"]["cache_n"] == _KEPT,
+        checkpoints=_PROMPT - BEFORE_THE_END in batch_ends,
+        clears_idle=clears_idle,
+        speculates=bool(set(settings.get("speculative.types", "").split(",")) - {"none", ""}),
+        unused=unused,
+        seconds_per_token=timed["timings"]["predicted_ms"] / _TIMED / 1e3,
+        max_tokens=limit if limit > 0 else None,
+        prefills=await _prefills(client),
+    )
+
+
+async def _complete(client: Client, ids: Sequence[int], **fields: object) -> tuple[Json, list[int]]:
+    """The last event, and where each batch of the prompt ended."""
+    # An earlier proxy may have left this very prompt in the slot, which crashes older servers.
+    body = {"prompt": ids, "chat_parser": NO_PARSER, "cache_prompt": "id_slot" in fields, **fields}
+    async with aclosing(client.events("/completion", body, 0)) as stream:
+        events = [event async for batch in stream for event in batch]
+    progress = (event["prompt_progress"] for event in events if "prompt_progress" in event)
+    return events[-1], [step["processed"] for step in progress]
+
+
+async def _prefills(client: Client) -> bool:
+    messages = [{"role": "user", "content": "a"}, {"role": "assistant", "content": _LAST_WORDS}]
+    try:
+        prompt: str = (await client.post("/apply-template", {"messages": messages}))["prompt"]
+    except Failure:  # older servers refuse to continue a message while thinking is on
+        return True
+    return not prompt.partition(_LAST_WORDS)[2].strip()

@@ -1,0 +1,106 @@
+"""The rules for a server whose slots share one context, which is its default.
+
+Each request there moves every idle slot to the cache in RAM. A request that names its slot does not
+look in that cache, and neither does one that finds an idle slot with a prompt like its own. So
+turns are kept apart by timing, and only those with similar prompts need to be.
+"""
+
+import asyncio
+import math
+import time
+
+from thinkcap_backends.llama_server.client import Client
+from thinkcap_backends.llama_server.lane import ARRIVAL_SECONDS, Lane, shared_length
+from thinkcap_backends.slots import Slots
+
+_SIMILAR = 0.1  # the server's own threshold
+_LEAST_SHARED = 32  # ids; a mix-up over fewer costs less than avoiding it
+_TWINS_APART = 16  # tokens
+_LONGEST_WAIT_SECONDS = 4 * ARRIVAL_SECONDS
+
+
+class SharedSlots:
+    """Times each request so that the server finds the right turn's state for it."""
+
+    def __init__(self, lanes: set[Lane], slots: Slots, client: Client) -> None:
+        self.slots = slots
+        self._lanes = lanes
+        self._client = client
+        self._fetching = asyncio.Lock()
+        self._swept_at = -math.inf
+        """Every slot that was idle at this time has since been moved to RAM."""
+        self._pinned: Lane | None = None
+
+    def enter(self, lane: Lane) -> None:
+        for other in self._lanes:
+            shortest = min(len(lane.prompt), len(other.prompt))
+            similar = max(_LEAST_SHARED, _SIMILAR * shortest)
+            if lane.key == other.key or shared_length(lane.prompt, other.prompt) >= similar:
+                lane.rivals.add(other)
+                other.rivals.add(lane)
+
+    def leave(self, lane: Lane) -> None:
+        for rival in lane.rivals:
+            rival.rivals.remove(lane)
+
+    def started(self, lane: Lane) -> None:
+        self._swept_at = max(self._swept_at, lane.sent_at)
+        for other in self._lanes - {lane}:
+            other.crossed_at = time.monotonic()
+        self.slots.notify()
+
+    async def clearance(self, lane: Lane, limit: int, pace: float, *, twin: bool) -> int | None:
+        while self._pin_in_flight() or not (lane.launched or self._may_join(lane, limit, pace)):
+            await self.slots.changed(ARRIVAL_SECONDS / 4)
+        if not lane.launched:
+            return None
+        if not self._still_in_its_slot(lane):
+            await self._clear_the_way_to_ram(lane)
+        elif twin and lane.slot is not None:
+            # A twin's idle slot that has thought further would look like the better match.
+            self._pinned = lane
+            return lane.slot
+        return None
+
+    def _pin_in_flight(self) -> bool:
+        """A request that overtook a pinned one would empty its slot."""
+        pinned = self._pinned
+        return bool(pinned and pinned.starting and _age(pinned) < ARRIVAL_SECONDS)
+
+    def _may_join(self, lane: Lane, limit: int, pace: float) -> bool:
+        if any(rival.exposed or rival.starting for rival in lane.rivals):
+            return False
+        # The cache in RAM drops a state that is the beginning of another, so two turns with the
+        # same thought must never be between legs at the same time.
+        twins = (r for r in lane.rivals if r.key == lane.key and r.running and r.greedy)
+        gaps = [abs(limit - twin.left) for twin in twins if lane.greedy]
+        return all(gap > _TWINS_APART and gap * pace > 2 * ARRIVAL_SECONDS for gap in gaps)
+
+    def _still_in_its_slot(self, lane: Lane) -> bool:
+        # Replies are not read in the order in which the server sent them, hence the margin.
+        crossed = lane.crossed_at > max(lane.sent_at, lane.ended_at - ARRIVAL_SECONDS / 2)
+        return not crossed and not any(other.starting for other in self._lanes)
+
+    async def _clear_the_way_to_ram(self, lane: Lane) -> None:
+        """See that no rival's slot is idle when the lane's request arrives."""
+        async with self._fetching:
+            give_up_at = time.monotonic() + _LONGEST_WAIT_SECONDS
+            while time.monotonic() < give_up_at and any(map(_about_to_end, lane.rivals)):
+                await self.slots.changed(ARRIVAL_SECONDS / 4)
+            if lane.rival_ended_at > self._swept_at:
+                # An empty prompt reads nothing, yet it moves the idle slots like any request.
+                sent_at = time.monotonic()
+                await self._client.post("/completion", {"prompt": [[]]}, pooled=False)
+                self._swept_at = max(self._swept_at, sent_at)
+                for other in self._lanes:
+                    other.crossed_at = time.monotonic()
+
+
+def _age(lane: Lane) -> float:
+    return time.monotonic() - lane.sent_at
+
+
+def _about_to_end(lane: Lane) -> bool:
+    """An answer that has only just begun may be a very short one."""
+    young = lane.open_ended and _age(lane) < ARRIVAL_SECONDS
+    return lane.running and (young or not lane.ticket.busy)

@@ -1,0 +1,79 @@
+"""The one queue in which every turn waits, whichever engine will take it."""
+
+import asyncio
+import time
+from bisect import insort
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T", covariant=True)
+
+
+@dataclass(frozen=True, order=True)
+class Place:
+    """A turn's rank in the queue. Comparing two places is the only thing that decides order."""
+
+    arrived: float = field(default_factory=time.monotonic)
+
+
+@dataclass(frozen=True)
+class Option(Generic[T]):
+    """One way to serve a waiting turn."""
+
+    value: T
+    ready: bool
+    line: Hashable = field(default_factory=object)
+    """Among turns that wait for the same line, a later one never overtakes an earlier one."""
+
+
+@dataclass(eq=False)
+class _Waiter:
+    place: Place
+    options: Callable[[], Iterable[Option[Any]]]
+    called: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Queue:
+    """Gives each turn, in order, the first of its options that is ready."""
+
+    def __init__(self) -> None:
+        self._waiters: list[_Waiter] = []
+        self._waking = False
+
+    async def wait(self, place: Place, options: Callable[[], Iterable[Option[T]]]) -> T:
+        """The caller must take what it is given before it awaits anything else."""
+        waiter = _Waiter(place, options)
+        insort(self._waiters, waiter, key=lambda other: other.place)
+        try:
+            while True:
+                if head := self._head():
+                    if head[0] is waiter:
+                        chosen: T = head[1].value
+                        return chosen
+                    head[0].called.set()
+                waiter.called.clear()
+                await waiter.called.wait()
+        finally:
+            self._waiters.remove(waiter)
+            self.wake()
+
+    def wake(self) -> None:
+        """Look at the options again, once the running task has taken or given back its own."""
+        if self._waiters and not self._waking:
+            self._waking = True
+            asyncio.get_running_loop().call_soon(self._call_next)
+
+    def _call_next(self) -> None:
+        self._waking = False
+        if head := self._head():
+            head[0].called.set()
+
+    def _head(self) -> tuple[_Waiter, Option[Any]] | None:
+        awaited: set[Hashable] = set()
+        for waiter in self._waiters:
+            for option in waiter.options():
+                if option.ready and option.line not in awaited:
+                    return waiter, option
+                awaited.add(option.line)
+        return None
