@@ -9,7 +9,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint requirements.lock
 ENGINES := CACHE="$(CACHE)" DEVICE="$(DEVICE)" PATH="$(CURDIR)/$(BIN):$(PATH)" scripts/engines.sh
 
-.PHONY: run test lint bench soak lock servers
+.PHONY: run test lint bench parity soak lock servers
 
 run: .venv/local-$(DEVICE)
 	$(BIN)/thinkcap serve $(ARGS)
@@ -25,6 +25,9 @@ lint: .venv/dev
 
 bench: .venv/dev servers
 	ENGINE_CACHE="$(CACHE)" $(BIN)/python -m bench.speed $(ARGS)
+
+parity: .venv/dev servers
+	ENGINE_CACHE="$(CACHE)" $(BIN)/python -m bench.parity $(ARGS)
 
 soak: .venv/dev servers
 	ENGINE_CACHE="$(CACHE)" $(BIN)/python -m bench.soak $(ARGS)

@@ -133,6 +133,11 @@ class LlamaServer(Process):
         return self.metric("prompt_tokens_total")
 
     @property
+    def loads(self):
+        """How often a router has started a model."""
+        return self.log.count("spawning server instance with name=")
+
+    @property
     def busy(self):
         return any(slot["is_processing"] for slot in fetch(self.url + "/slots").json)
 

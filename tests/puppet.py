@@ -73,11 +73,13 @@ def write(
     trigger: str | None = None,
     sway: float = 0,
     suppress: Sequence[str] = (),
+    ballast: int = 0,
 ) -> list[bytes]:
     """Write the model and return its vocabulary. Any unscripted token leads to `answer`.
 
     The last of `control` ends a turn. With some `sway`, the logits depend a little on all that
-    the first layer remembers, which shows whether a state was restored faithfully.
+    the first layer remembers, which shows whether a state was restored faithfully. `ballast`
+    widens the layers by units that do nothing, which slows the puppet to a real model's pace.
     """
     scripted = (["\n\n"], control, markers, answer, *chains, *later)
     vocab = [bytes([b]) for b in range(256)] + [_bytes(p) for chain in scripted for p in chain]
@@ -104,7 +106,7 @@ def write(
     _add_tokenizer(out, vocab, control, markers, template)
     if suppress:
         out.add_array("tokenizer.ggml.suppress_tokens", [index[_bytes(p)] for p in suppress])
-    _add_layers(out, rng, arch, sway)
+    _add_layers(out, rng, arch, sway, HIDDEN + ballast)
     out.add_tensor("token_embd.weight", embeddings)
     out.add_tensor("output.weight", codes)
     _finish(out)
@@ -162,13 +164,15 @@ def _add_tokenizer(
     out.add_chat_template(template)
 
 
-def _add_layers(out: gguf.GGUFWriter, rng: np.random.Generator, arch: str, sway: float = 0) -> None:
+def _add_layers(
+    out: gguf.GGUFWriter, rng: np.random.Generator, arch: str, sway: float = 0, hidden: int = HIDDEN
+) -> None:
     hybrid = arch == HYBRID
     heads, conv = 2, 4
     inner = HEAD * heads
     out.add_context_length(131072)
     out.add_embedding_length(WIDTH)
-    out.add_feed_forward_length(HIDDEN)
+    out.add_feed_forward_length(hidden)
     out.add_block_count(2)
     out.add_head_count(1)
     out.add_head_count_kv(1)
@@ -192,9 +196,9 @@ def _add_layers(out: gguf.GGUFWriter, rng: np.random.Generator, arch: str, sway:
     common = {
         "attn_norm.weight": np.ones(WIDTH),
         "post_attention_norm.weight" if hybrid else "ffn_norm.weight": np.ones(WIDTH),
-        "ffn_gate.weight": np.zeros((HIDDEN, WIDTH)),
-        "ffn_up.weight": np.eye(HIDDEN, WIDTH, CODE),
-        "ffn_down.weight": np.eye(WIDTH, HIDDEN) * (np.arange(HIDDEN) < CODE),
+        "ffn_gate.weight": np.zeros((hidden, WIDTH)),
+        "ffn_up.weight": np.eye(hidden, WIDTH, CODE),
+        "ffn_down.weight": np.eye(WIDTH, hidden) * (np.arange(hidden) < CODE),
     }
     attention = {
         "attn_q.weight": np.zeros((HEAD * (2 if hybrid else 1), WIDTH)),

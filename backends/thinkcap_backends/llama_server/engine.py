@@ -44,7 +44,7 @@ class LlamaServer(Engine):
         self.habits = habits = habits or Habits()
         self.checkpoints = Checkpoints(complete=habits.unused)
         self.traffic = Traffic(client, slots)
-        self.traffic.seconds_per_token = habits.seconds_per_token
+        self.traffic.note_pace(habits.seconds_per_token)
         self.traffic.follow(self.slots, clears_idle=habits.clears_idle)
 
     @classmethod

@@ -22,6 +22,7 @@ class Host(Protocol):
     traffic: Traffic
     checkpoints: Checkpoints
     fragments: dict[bytes, int]
+    has_control: bool
     drain: Drain | None
 
     def control_tokens_in(self, texts: Iterable[str]) -> list[str]: ...

@@ -20,6 +20,8 @@ class Lane:
         self.key = key
         self.slot: int | None = None
         """Known from the end of its first leg."""
+        self.held = 0
+        """How many ids its slot held when its last leg ended."""
         self.rivals: set[Lane] = set()
         """Turns whose prompt is so like this one that the server may mix up their slots."""
         self.greedy = False
@@ -39,7 +41,8 @@ class Lane:
     @property
     def exposed(self) -> bool:
         """Whether a request that is sent now may find this turn's slot idle."""
-        return self.launched and not self.ticket.busy
+        on_its_way_back = self.starting and self.held > 0
+        return self.launched and (on_its_way_back or not self.ticket.busy)
 
 
 def shared_length(one: "array[int]", other: "array[int]") -> int:

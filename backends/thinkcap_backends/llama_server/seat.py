@@ -36,8 +36,6 @@ class ServerSeat:
         self._ticket = ticket
         self._lane = self._traffic.enter(ticket, prompt)
         self._pacing: Pacing | None = None
-        self._held: int | None = None
-        """How many ids the slot holds."""
         self._stream: Stream | None = None
         self._stoppable = self._only_prompt = self._hung_up = False
 
@@ -71,8 +69,8 @@ class ServerSeat:
 
     def leave(self) -> None:
         self._traffic.leave(self._lane)
-        if self._held is not None and self._only_prompt:
-            self._traffic.bare_prompts.append(self._held)
+        if self._only_prompt:
+            self._traffic.bare_prompts.append(self._lane.held)
 
     async def _drain_for(self, leg: Leg) -> tuple[Drain | None, bool]:
         """The drain to declare, and whether a stop can be counted on to end the leg at once."""
@@ -91,21 +89,21 @@ class ServerSeat:
             return []
         engine, reports, used = self._engine, [], None
         if engine.habits.checkpoints:
-            forks = leg.forks if leg.sampling.get("cache_prompt", True) else ()
+            # An older server's chat route leaves none there, and a primer that it has already
+            # cached would crash it.
+            wanted = engine.has_control and leg.sampling.get("cache_prompt", True)
+            forks = leg.forks if wanted else ()
             for length in engine.checkpoints.primers(leg.ids, forks, engine.card.vocabulary.ends):
-                primer = Leg(leg.ids[:length], 1, sampling=leg.sampling)
-                if self._adds_nothing(primer.ids):
-                    continue
-                reports.append(await self._read(primer))
+                reports.append(await self._read(Leg(leg.ids[:length], 1, sampling=leg.sampling)))
             used = len(engine.checkpoints.along(leg.ids))
         self._pacing = Pacing(used, lasting=leg.lasting)
         return reports
 
     def _adds_nothing(self, ids: Sequence[int]) -> bool:
-        if self._held is None and len(ids) in self._traffic.bare_prompts:
+        if not self._lane.launched and len(ids) in self._traffic.bare_prompts:
             self._traffic.bare_prompts.remove(len(ids))
             return True
-        return len(ids) == self._held
+        return len(ids) == self._lane.held
 
     async def _detour(self, leg: Leg) -> LegReport:
         """A prompt that equals what the slot holds needs a rollback by one token.
@@ -130,7 +128,7 @@ class ServerSeat:
             return min(leg.limit, TAIL), False
         if leg.exact and leg.limit <= TAIL:
             # Only a stream shows progress through a long prompt.
-            long_read = len(leg.ids) - (self._held or 0) > _ONE_BATCH
+            long_read = len(leg.ids) - self._lane.held > _ONE_BATCH
             return (1, True) if long_read else (leg.limit, False)
         assert self._pacing
         pace = self._traffic.seconds_per_token
@@ -168,8 +166,8 @@ class ServerSeat:
         engine, lane, limit = self._engine, self._lane, body["n_predict"]
         if (slot := await self._traffic.clearance(lane, limit)) is not None:
             body["id_slot"] = slot
-        held, self._held = self._held, None
-        self.report, self._hung_up = LegReport(), False
+        held, self.report = lane.held, LegReport()
+        self._hung_up = self._only_prompt = False
         try:
             with self._traffic.running(lane, limit):
                 if streamed:
@@ -198,7 +196,7 @@ class ServerSeat:
         if stream.final:
             self._finish(stream.final)
         else:
-            self._hung_up, self._held = True, length + stream.made
+            self._hung_up, lane.held = True, length + stream.made
 
     def _finds_cells(self, length: int, made: int, limit: int) -> bool:
         """A grammar cannot pause, so its leg claims cells ahead, or ends before it fails all."""
@@ -214,14 +212,14 @@ class ServerSeat:
     def _finish(self, final: Json) -> None:
         timings = final["timings"]
         self._lane.slot = final["id_slot"]
-        self._held = timings["cache_n"] + timings["prompt_n"] + final["tokens_predicted"] - 1
+        self._lane.held = timings["cache_n"] + timings["prompt_n"] + final["tokens_predicted"] - 1
         self._only_prompt = final["tokens_predicted"] == 1
         self.report.timings = timings
         self.report.reused, self.report.read = timings["cache_n"], timings["prompt_n"]
         if timings["predicted_n"] >= TAIL:
-            self._traffic.seconds_per_token = timings["predicted_ms"] / timings["predicted_n"] / 1e3
+            self._traffic.note_pace(timings["predicted_ms"] / timings["predicted_n"] / 1e3)
 
-    def _account(self, ids: Sequence[int], held: int | None) -> None:
+    def _account(self, ids: Sequence[int], held: int) -> None:
         """Note what a request has done to the cache. `held` is what the slot held before it."""
         habits, reused = self._engine.habits, self.report.reused
         if reused is None:

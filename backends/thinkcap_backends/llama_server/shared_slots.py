@@ -47,7 +47,6 @@ class SharedSlots:
         self._swept_at = max(self._swept_at, lane.sent_at)
         for other in self._lanes - {lane}:
             other.crossed_at = time.monotonic()
-        self.slots.notify()
 
     async def clearance(self, lane: Lane, limit: int, pace: float, *, twin: bool) -> int | None:
         while self._pin_in_flight() or not (lane.launched or self._may_join(lane, limit, pace)):

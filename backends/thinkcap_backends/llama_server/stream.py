@@ -1,6 +1,5 @@
 """One streamed leg on llama-server."""
 
-import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
@@ -12,8 +11,6 @@ from thinkcap_backends.llama_server.host import Host
 from thinkcap_backends.llama_server.recovery import IdRecovery
 from thinkcap_backends.slots import Ticket
 
-_SURE_TO_LAST = 512  # tokens; more than any engine makes while a request arrives
-_ENOUGH_TO_TIME = 8
 _TWO_BATCHES = 4096
 _READING_MARGIN = 4
 
@@ -41,7 +38,6 @@ class Stream:
         self._report = report
         self._recovery = IdRecovery(engine.card.vocabulary, engine.fragments)
         self._unread = 0
-        self._timed_from: tuple[int, float] | None = None
 
     @property
     def made(self) -> int:
@@ -74,7 +70,7 @@ class Stream:
                     # The turn asks again after each token, for as long as it wants the stop.
                     self.stopping = await brake.pull(events[0].get("id", ""), left)
                 else:
-                    ticket.set_busy(left > _SURE_TO_LAST or self._lasts(left))
+                    ticket.set_busy(self._engine.traffic.lasts(left) or self._unread > _TWO_BATCHES)
         raise EngineLost(f"upstream {client.http.url} ended a stream half way")
 
     async def _decode(self, events: list[Json]) -> Tokens:
@@ -97,12 +93,3 @@ class Stream:
                 tokens.ids += ids
                 tokens.logprobs += event.get("completion_probabilities", ())
         return tokens
-
-    def _lasts(self, left: int) -> bool:
-        """Whether the leg will still be running when a request that is sent now arrives."""
-        made, pace = self.made, None
-        if made:
-            count, since = self._timed_from = self._timed_from or (made, time.monotonic())
-            if made - count >= _ENOUGH_TO_TIME:
-                pace = (time.monotonic() - since) / (made - count)
-        return self._unread > _TWO_BATCHES or self._engine.traffic.lasts(left, pace)

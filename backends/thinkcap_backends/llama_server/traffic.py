@@ -30,7 +30,7 @@ class Traffic:
         self._recent_prompts: deque[int] = deque(maxlen=4 * slots)
         self.bare_prompts: deque[int] = deque(maxlen=4 * slots)
         """The lengths of prompts that a slot was left holding with nothing after them."""
-        self.seconds_per_token = 0.0
+        self.seconds_per_token = self._fastest = 0.0
         self._lanes: set[Lane] = set()
         self._rules: OwnSlots | SharedSlots = OwnSlots(self._lanes, Slots(slots))
 
@@ -58,17 +58,21 @@ class Traffic:
         self._lanes.remove(lane)
         self._rules.leave(lane)
 
-    def lasts(self, tokens: int, seconds_per_token: float | None = None) -> bool:
+    def note_pace(self, seconds_per_token: float) -> None:
+        self.seconds_per_token = seconds_per_token
+        self._fastest = min(self._fastest or seconds_per_token, seconds_per_token)
+
+    def lasts(self, tokens: int) -> bool:
         """Whether a leg with this much to go will still be running when a request arrives."""
-        pace = seconds_per_token or self.seconds_per_token
-        return (tokens - _IN_FLIGHT) * pace > ARRIVAL_SECONDS
+        return (tokens - _IN_FLIGHT) * self._fastest > ARRIVAL_SECONDS
 
     async def clearance(self, lane: Lane, limit: int, *, may_pin: bool = True) -> int | None:
         """Wait until the lane may send a leg of `limit` tokens, and return the slot to ask for."""
         if isinstance(self._rules, OwnSlots):
             return await self._rules.clearance(lane, may_pin=may_pin)
-        twin = may_pin and self.has_twin(lane.key)
-        return await self._rules.clearance(lane, limit, self.seconds_per_token, twin=twin)
+        # Until it has read its prompt, a turn holds nothing that a rival's slot may not hold too.
+        twin = lane.held < len(lane.prompt) or self.has_twin(lane.key)
+        return await self._rules.clearance(lane, limit, self._fastest, twin=twin)
 
     @contextmanager
     def running(self, lane: Lane, limit: int) -> Iterator[None]:
@@ -92,6 +96,7 @@ class Traffic:
         if lane.starting:
             lane.starting = False
             self._rules.started(lane)
+            self._rules.slots.notify()
 
     async def slot_released(self, limit: int | None = None) -> None:
         """Wait until the server notices a hang-up, or the next leg would go to another slot.

@@ -1,0 +1,125 @@
+"""Plays the same workloads against llama-server alone and through thinkcap.
+
+Every row starts a fresh server for each arm, and takes its figures from the server's own counters.
+It exits with 1 if any row is worse through thinkcap.
+"""
+
+import argparse
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from bench.arms import llama_server
+from tests import engines, puppet, workloads
+
+CONTEXT = 32_768
+SERVERS = {
+    "default": lambda clients: {"slots": None, "context": CONTEXT},
+    "-np": lambda clients: {"slots": clients, "context": CONTEXT // max(clients // 2, 1)},
+    "speculative": lambda clients: {"slots": None, "context": CONTEXT},
+}
+SPECULATION = ("--spec-type", "ngram-simple")
+CONVERSATIONS = {
+    "two chats": partial(workloads.two_chats, size=6000),
+    "regenerate and edit": workloads.regenerate_and_edit,
+    "two people": workloads.two_people,
+    "agent": workloads.agent,
+    "one document": workloads.one_document,
+}
+BURSTS = {"burst at 256": (256, 0.9), "burst at 20": (20, 0.5)}
+COLUMNS = (
+    "Workload | Model | Server | Read alone | Read through | Allowed | Loads | Tokens a step | "
+    "Failures | "
+)
+
+
+@dataclass
+class Figures:
+    read: int = 0
+    allowance: int = 0
+    per_step: float = 0
+    loads: int = 1
+    failures: int = 0
+
+
+def play(workload, server, through):
+    proxy = engines.thinkcap("--upstream", server.url) if through else None
+    with server, proxy or nullcontext():
+        names = "prompt_tokens_total", "tokens_predicted_total", "n_decode_total"
+        before = [server.metric(name) for name in names]
+        arm = workloads.Arm((proxy or server).url)
+        workload(arm.ask)
+        read, made, steps = (server.metric(n) - b for n, b in zip(names, before, strict=True))
+        allowance = arm.inserted + workloads.later_legs(proxy.log) if proxy else 0
+        return Figures(read, allowance, made / steps, failures=arm.failures)
+
+
+def swap(folder, through):
+    """One request at once to each of two models, on a router that has room for one."""
+    router = llama_server(None, "--models-dir", folder, "--models-max", 1)
+    proxy = engines.thinkcap("--upstream", router.url) if through else None
+    with router, proxy or nullcontext(), ThreadPoolExecutor() as pool:
+        arm = workloads.Arm((proxy or router).url)
+        names = [path.stem for path in folder.glob("*.gguf")]
+        list(pool.map(lambda name: arm.ask([workloads.user(name, 40)], model=name), names))
+        return Figures(loads=router.loads, failures=arm.failures)
+
+
+def report(labels, alone, through, least_ratio=0):
+    worse = (
+        through.read > alone.read + through.allowance
+        or through.per_step < least_ratio * alone.per_step
+        or through.loads > alone.loads
+        or through.failures > alone.failures
+    )
+    reads = (alone.read, through.read, alone.read + through.allowance)
+    cells = [
+        *labels,
+        *(f"{read:,}" if alone.read else "" for read in reads),
+        f"{alone.loads} / {through.loads}",
+        f"{alone.per_step:.1f} / {through.per_step:.1f}" if alone.per_step else "",
+        f"{alone.failures} / {through.failures}",
+        "**worse**" if worse else "",
+    ]
+    print("|", " | ".join(cells), "|", flush=True)
+    return worse
+
+
+def rows(folder, wanted):
+    template = (engines.SOURCE / "models/templates/Qwen3.5-4B.jinja").read_text(encoding="utf-8")
+    for kind, arch in (("hybrid", puppet.HYBRID), ("attention", puppet.ATTENTION)):
+        answers, calls = folder / "answers" / f"{kind}.gguf", folder / f"{kind}.gguf"
+        answers.parent.mkdir(exist_ok=True)
+        puppet.write(answers, **workloads.script(template, arch))
+        puppet.write(calls, **workloads.script(template, arch, calls=True))
+        for setup, options in SERVERS.items():
+            flags = SPECULATION if setup == "speculative" else ()
+            for name in (*CONVERSATIONS, *BURSTS):
+                if not all(word in (name, kind, setup) for word in wanted):
+                    continue
+                budget, ratio = BURSTS.get(name, (None, 0))
+                workload = CONVERSATIONS.get(name) or partial(workloads.burst, budget=budget)
+                model = calls if name == "agent" else answers
+                server = partial(llama_server, model, *flags, **options(32 if budget else 2))
+                arms = [play(workload, server(), through) for through in (False, True)]
+                yield report((name, kind, setup), *arms, ratio)
+    if set(wanted) <= {"router"}:
+        arms = [swap(folder / "answers", through) for through in (False, True)]
+        yield report(("two models at once", "both", "router"), *arms)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="*", help="a workload, a model or a server, as in the table")
+    wanted = parser.parse_args().only
+    print(f"| {COLUMNS}|\n|{' --- |' * 10}")
+    with tempfile.TemporaryDirectory() as folder:
+        return any(list(rows(Path(folder), wanted)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
