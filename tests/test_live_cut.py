@@ -6,10 +6,10 @@ import socket
 import pytest
 
 from tests.engines import wait_for
-from tests.puppet import TURN
+from tests.puppet import ATTENTION, MARKERS, TURN
 from tests.rig import QUESTION
 from tests.scripts import REPLY, drainable, long_thought, text, thinks, words
-from tests.test_budget import CLOSING, INSERTED
+from tests.test_budget import CLOSING, INSERTED, assert_clean_cut
 
 
 def endless(period=3000):
@@ -44,20 +44,58 @@ def test_answer_now_drains_through_the_control_route(serve_on):
 
 
 @pytest.mark.parametrize("backend", ["b9222", "current"])
-def test_a_cut_that_cannot_drain_costs_one_leg_at_most(serve_on, backend):
-    proxy = serve_on(backend, long_thought(), slots=2)  # it has no full stop
+def test_a_cut_that_cannot_drain_waits_for_the_end_of_its_leg(serve_on, backend):
+    proxy = serve_on(backend, long_thought(), slots=2)  # no token comes twice
 
-    def cut_in_the_second_leg(response_id):
-        wait_for(lambda: proxy.running[0].turn.thought_tokens > 2300)
+    def cut_in_a_later_leg(response_id):
+        wait_for(lambda: proxy.running[0].turn.thought_tokens > 2100)
         proxy.answer_now(response_id)
 
-    result = proxy.stream(on_thought=cut_in_the_second_leg)
-    assert (result.answer, result.report["ended_by"]) == (REPLY, "request")
+    result = proxy.stream(on_thought=cut_in_a_later_leg)
+    assert_clean_cut(result, result.thinking, "request")
     assert result.thought == text(words(result.thinking)) + CLOSING
-    assert result.report["reused"] > 2000
-    assert result.report["read"] <= INSERTED + 1 + 2048
-    # If the server made just one token after the hang-up, it has committed our last one too.
-    assert result.report["read"] - result.report.get("reread", 0) in (INSERTED, INSERTED + 1)
+
+
+def repetitive(pieces):
+    return {"chains": [[TURN, "<think>", *pieces, pieces[0]]]}
+
+
+def cut_after(proxy, tokens):
+    def cut(response_id):
+        wait_for(lambda: proxy.running[0].turn.thought_tokens > tokens)
+        proxy.answer_now(response_id)
+
+    result = proxy.stream(on_thought=cut)
+    assert (result.answer, result.report["ended_by"]) == (REPLY, "request")
+    assert "reread" not in result.report
+    return result
+
+
+def test_answer_now_under_speculative_decoding(serve_upstream):
+    flags = ["--spec-type", "ngram-simple"]
+    proxy = serve_upstream(
+        repetitive([*words(20), "."]), "--no-loop", server_flags=flags, context=65_536
+    )
+    for tokens in (100, 300, 1000):
+        assert cut_after(proxy, tokens).report["read"] == INSERTED + 1
+
+
+def test_a_thought_with_no_full_stop_drains_at_a_token_of_its_own(serve_one):
+    sentence = [*"六乘七等于四十二。"]
+    script = repetitive(sentence) | {"markers": [*MARKERS, *sentence]}
+    proxy = serve_one(script, "--no-loop", context=65_536)
+    # Only a drain commits the last token, so that no more is read than was inserted.
+    assert cut_after(proxy, 2100).report["read"] == INSERTED
+
+
+def test_a_model_that_can_go_back_is_cut_by_hanging_up(serve_upstream):
+    proxy = serve_upstream(long_thought(arch=ATTENTION), slots=2)
+    assert cut_after(proxy, 100).report["read"] in (INSERTED, INSERTED + 1)
+
+
+def test_a_slow_model_thinks_in_short_legs(serve_upstream):
+    proxy = serve_upstream(long_thought(ballast=50_000))
+    assert cut_after(proxy, 40).thinking < 1000
 
 
 def test_the_control_route_says_when_there_is_nothing_to_end(serve_one):

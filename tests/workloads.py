@@ -85,7 +85,7 @@ def one_document(ask, size=3000):
         ask([{"role": "user", "content": prose("document", 2 * size) + prose(question, 60)}])
 
 
-def burst(ask, budget, clients=32, each=2):
+def burst(ask, budget, clients=32, each=3):
     def client(number):
         for turn in range(each):
             question = [user(f"{number}.{turn}", 40)]

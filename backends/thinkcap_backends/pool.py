@@ -20,7 +20,7 @@ from thinkcap_backends.errors import (
 )
 from thinkcap_backends.leg import Json
 from thinkcap_backends.protocol import Engine, Router, Seat, Source
-from thinkcap_backends.queue import Option, Place, Queue
+from thinkcap_backends.queue import Arrivals, Option, Place, Queue
 from thinkcap_backends.residents import Residents
 
 COMEBACK_SECONDS = 10
@@ -95,6 +95,7 @@ class Pool:
         self.members = [Member(source) for source in sources]
         self.load_seconds = load_seconds
         self.queue = Queue()
+        self.arrivals = Arrivals()
         self._homes: OrderedDict[bytes, Member] = OrderedDict()
 
     @property
@@ -166,12 +167,14 @@ class Pool:
     ) -> AsyncIterator["Lease"]:
         home = self._homes.get(conversation.before or b"") if conversation else None
         lease = Lease(self, model)
+        self.arrivals.expect(lease)
         try:
             if len(self.members) > 1 and not self.models:
                 await self._meet_everyone()
             await lease.acquire(lambda: self.ranked(model, home), patience=0)
             yield lease
         finally:
+            self.arrivals.ready(lease)
             if conversation and lease.member:
                 self._homes[conversation.now] = lease.member
                 self._homes.move_to_end(conversation.now)
@@ -269,12 +272,20 @@ class Lease:
 
     async def wait_for_room(self, tokens: int) -> None:
         """Wait in the queue until `engine`, which may be another by then, can take the turn."""
+        await self._gather()
         member = await self._pool.queue.wait(self.place, lambda: self._options(tokens))
         if member is None:
             assert self.member
             raise Unreachable(self.member.problem or f"{self.member.source.name} has another model")
         self.engine = member.only_engine or self.engine
         self.move_to(member)
+
+    async def _gather(self) -> None:
+        """Turns that reach an idle engine together start together, and so share its batches."""
+        arrivals, slots = self._pool.arrivals, self.engine.slots
+        arrivals.ready(self)
+        if not slots.taken and slots.count > 1:
+            await arrivals.gather()
 
     def _options(self, tokens: int) -> Sequence[Option[Member | None]]:
         """Its own member comes first, since that may hold its conversation."""

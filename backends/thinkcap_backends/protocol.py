@@ -89,7 +89,12 @@ class Engine(ABC):
 
     @property
     def advice(self) -> Sequence[str]:
-        """The engine's settings that cost re-reads or delay a cut, each with its cure."""
+        """The engine's settings that cost re-reads, each with its cure."""
+        return ()
+
+    @property
+    def caveats(self) -> Sequence[str]:
+        """What works less well on this engine, and that no setting cures."""
         return ()
 
     @abstractmethod

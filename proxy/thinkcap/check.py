@@ -9,7 +9,6 @@ from thinkcap.profile import Profile
 from thinkcap.request import Request, Thinking
 from thinkcap.service import Service
 from thinkcap.turn.steering import MOST_TOKENS_TO_SETTLE
-from thinkcap_backends.llama_server.engine import LlamaServer
 from thinkcap_backends.protocol import ModelCard
 
 _BUDGET = 48
@@ -47,8 +46,8 @@ async def check(service: Service, model: str | None) -> bool:
             f"{outcome.reused}, read {outcome.read}, read again {outcome.reread}"
         )
         problems += (f"{name}: {text}" for text in _problems(outcome, answered, cause, live))
-    if isinstance(engine, LlamaServer) and engine.drain is None:
-        print("\nThis server cannot drain a live cut, so a hybrid model may read a leg again.")
+    for note in (*engine.advice, *await _forgetfulness(service, request, card), *engine.caveats):
+        print(f"\nNote: {note}.")
     if card.mode == "text":
         print("\nThis server does not say what it reads, so re-reading was not checked.")
     print("", *(f"FAILED: {problem}" for problem in problems), sep="\n", end="")
@@ -79,6 +78,25 @@ async def _try(service: Service, request: Request, live: bool) -> tuple[Outcome,
 
     outcome = await service.respond(request, run, watch)
     return outcome, bool("".join(answer).strip()), run.ledger.reread_cause if run.ledger else None
+
+
+async def _forgetfulness(service: Service, request: Request, card: ModelCard) -> list[str]:
+    """See whether the engine still has one conversation after it has served another."""
+    if card.mode == "text":
+        return []
+    short = replace(request, thinking=Thinking(0), max_tokens=2)
+    first, other = (
+        replace(short, messages=[{"role": "user", "content": word * min(card.context // 32, 100)}])
+        for word in ("one two ", "red blue ")
+    )
+    *_, again = [(await _try(service, asked, False))[0] for asked in (first, other, first)]
+    if again.prompt_tokens - again.cached_tokens < 100:
+        return []
+    return [
+        f"after another request, {again.prompt_tokens - again.cached_tokens} tokens of a prompt "
+        "were read again, and a turn that is moved out of its slot would be too: raise the "
+        "engine's --cache-ram"
+    ]
 
 
 def _problems(outcome: Outcome, answered: bool, cause: str | None, live: bool) -> Iterator[str]:

@@ -91,6 +91,15 @@ class LlamaServer(Engine):
             "edit or a new chat reads everything again: start it without --ctx-checkpoints 0"
         ]
 
+    @property
+    def caveats(self) -> Sequence[str]:
+        if self.habits.rewinds or self.drain:
+            return ()
+        return [
+            "this server cannot stop a stream cleanly, so a live cut waits for the end of its leg, "
+            "which takes longer late in a long thought"
+        ]
+
     async def render(self, chat: Chat) -> str:
         body: Json = {"messages": chat.messages, "chat_template_kwargs": chat.variables}
         if chat.tools:
@@ -118,7 +127,7 @@ class LlamaServer(Engine):
         async with self.slots.take(tokens) as ticket:
             lane = self.traffic.enter(ticket, ())
             try:
-                await self.traffic.clearance(lane, self.card.context, may_pin=False)
+                await self.traffic.clearance(lane, self.card.context)
                 with self.traffic.running(lane, self.card.context):
                     self.traffic.started(lane)
                     yield

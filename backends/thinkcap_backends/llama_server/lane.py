@@ -1,14 +1,16 @@
 """Where one turn stands on a llama-server, as far as the other turns need to know."""
 
 import math
+import time
 from array import array
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from thinkcap_backends.slots import Ticket
+from thinkcap_backends.slots import Slots, Ticket
 
 ARRIVAL_SECONDS = 0.05
 """The time allowed for a request to reach the server."""
+_A_FEW_STEPS = 64
 
 
 class Lane:
@@ -17,6 +19,7 @@ class Lane:
     def __init__(self, ticket: Ticket, prompt: Sequence[int], key: int) -> None:
         self.ticket = ticket
         self.prompt = array("i", prompt)
+        """Empty for a request that is passed through, which cannot be told its slot."""
         self.key = key
         self.slot: int | None = None
         """Known from the end of its first leg."""
@@ -31,8 +34,8 @@ class Lane:
         self.open_ended = False
         """Its latest leg may end at any moment, as an answer does."""
         self.running = self.starting = False
-        self.sent_at = self.ended_at = self.crossed_at = self.rival_ended_at = -math.inf
-        """When its leg was sent and ended, another turn's started, and a rival's ended."""
+        self.sent_at = self.ended_at = self.crossed_at = -math.inf
+        """When its latest leg was sent and when it ended, and when another turn's last started."""
 
     @property
     def launched(self) -> bool:
@@ -43,6 +46,31 @@ class Lane:
         """Whether a request that is sent now may find this turn's slot idle."""
         on_its_way_back = self.starting and self.held > 0
         return self.launched and (on_its_way_back or not self.ticket.busy)
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self.sent_at
+
+    @property
+    def about_to_end(self) -> bool:
+        """An answer that has only just begun may be a very short one."""
+        young = self.open_ended and self.age < ARRIVAL_SECONDS
+        return self.running and (young or not self.ticket.busy)
+
+    @property
+    def about_to_be_idle(self) -> bool:
+        """False for a leg that has only just begun, so that others can still start with it."""
+        just_joined = self.starting and not self.held
+        just_begun = not self.open_ended and self.left > max(self.limit * 3 // 4, _A_FEW_STEPS)
+        near = self.about_to_end and not just_begun
+        return self.launched and not just_joined and (near or not self.running)
+
+
+async def briefly_while(slots: Slots, condition: Callable[[], bool]) -> None:
+    """Wait out something that is expected to pass within a few arrivals."""
+    give_up_at = time.monotonic() + 4 * ARRIVAL_SECONDS
+    while time.monotonic() < give_up_at and condition():
+        await slots.changed(ARRIVAL_SECONDS / 4)
 
 
 def shared_length(one: "array[int]", other: "array[int]") -> int:

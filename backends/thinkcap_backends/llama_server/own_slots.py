@@ -3,6 +3,7 @@
 A turn names its slot in every leg after the first, so only a newcomer can do harm.
 """
 
+import asyncio
 import time
 from array import array
 
@@ -34,23 +35,30 @@ class OwnSlots:
             del self._last_prompts[lane.slot]
             self._last_prompts[lane.slot] = lane.prompt
 
-    async def clearance(self, lane: Lane, *, may_pin: bool) -> int | None:
+    async def clearance(self, lane: Lane, *, lasts: bool) -> int | None:
+        """`lasts` says that the leg will outlive the arrival of a request that is sent with it."""
         if self.slots.count == 1:
             return None
         if lane.launched:
             return lane.slot
+        await asyncio.sleep(0)  # lets in the turns that were admitted with this one
         # The server's own choice is the better one, because it also looks in its cache in RAM.
         give_up_at = time.monotonic() + _PATIENCE_SECONDS
-        while any(other.exposed for other in self._lanes):
-            held = {other.slot for other in self._lanes if other.launched}
-            if may_pin and None not in held:
+        while True:
+            others = self._lanes - {lane}
+            exposed = any(other.exposed for other in others)
+            held = {other.slot for other in others if other.launched}
+            # The server tells a slot only at a leg's end, and the others would have to wait for it.
+            holds_up = not lasts and not all(other.launched for other in others)
+            if lane.prompt and None not in held and (exposed or holds_up):
                 slot, shared = self._best_free(lane, held)
                 cheap = len(lane.prompt) - shared <= _NOT_WORTH_WAITING
-                if cheap or time.monotonic() >= give_up_at:
+                if cheap or holds_up or time.monotonic() >= give_up_at:
                     lane.slot = slot
-                    break
+                    return slot
+            if not exposed:
+                return None
             await self.slots.changed(ARRIVAL_SECONDS)
-        return lane.slot
 
     def _best_free(self, lane: Lane, held: set[int | None]) -> tuple[int, int]:
         """The slot that the server would choose among the free ones, and the ids that it shares."""

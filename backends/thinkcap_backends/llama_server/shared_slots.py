@@ -10,13 +10,12 @@ import math
 import time
 
 from thinkcap_backends.llama_server.client import Client
-from thinkcap_backends.llama_server.lane import ARRIVAL_SECONDS, Lane, shared_length
+from thinkcap_backends.llama_server.lane import ARRIVAL_SECONDS, Lane, briefly_while, shared_length
 from thinkcap_backends.slots import Slots
 
 _SIMILAR = 0.1  # the server's own threshold
 _LEAST_SHARED = 32  # ids; a mix-up over fewer costs less than avoiding it
 _TWINS_APART = 16  # tokens
-_LONGEST_WAIT_SECONDS = 4 * ARRIVAL_SECONDS
 
 
 class SharedSlots:
@@ -27,8 +26,8 @@ class SharedSlots:
         self._lanes = lanes
         self._client = client
         self._fetching = asyncio.Lock()
-        self._swept_at = -math.inf
-        """Every slot that was idle at this time has since been moved to RAM."""
+        self._left_at = self._swept_at = -math.inf
+        """When a turn last left its slot, and until when idle slots have been moved to RAM."""
         self._pinned: Lane | None = None
 
     def enter(self, lane: Lane) -> None:
@@ -40,6 +39,7 @@ class SharedSlots:
                 other.rivals.add(lane)
 
     def leave(self, lane: Lane) -> None:
+        self._left_at = time.monotonic()
         for rival in lane.rivals:
             rival.rivals.remove(lane)
 
@@ -64,7 +64,7 @@ class SharedSlots:
     def _pin_in_flight(self) -> bool:
         """A request that overtook a pinned one would empty its slot."""
         pinned = self._pinned
-        return bool(pinned and pinned.starting and _age(pinned) < ARRIVAL_SECONDS)
+        return bool(pinned and pinned.starting and pinned.age < ARRIVAL_SECONDS)
 
     def _may_join(self, lane: Lane, limit: int, pace: float) -> bool:
         if any(rival.exposed or rival.starting for rival in lane.rivals):
@@ -81,25 +81,13 @@ class SharedSlots:
         return not crossed and not any(other.starting for other in self._lanes)
 
     async def _clear_the_way_to_ram(self, lane: Lane) -> None:
-        """See that no rival's slot is idle when the lane's request arrives."""
+        """See that no idle slot attracts the lane's request, or fills the cells that it needs."""
         async with self._fetching:
-            give_up_at = time.monotonic() + _LONGEST_WAIT_SECONDS
-            while time.monotonic() < give_up_at and any(map(_about_to_end, lane.rivals)):
-                await self.slots.changed(ARRIVAL_SECONDS / 4)
-            if lane.rival_ended_at > self._swept_at:
+            await briefly_while(self.slots, lambda: any(r.about_to_end for r in lane.rivals))
+            if max(self._left_at, *(other.ended_at for other in self._lanes)) > self._swept_at:
                 # An empty prompt reads nothing, yet it moves the idle slots like any request.
                 sent_at = time.monotonic()
                 await self._client.post("/completion", {"prompt": [[]]}, pooled=False)
                 self._swept_at = max(self._swept_at, sent_at)
                 for other in self._lanes:
                     other.crossed_at = time.monotonic()
-
-
-def _age(lane: Lane) -> float:
-    return time.monotonic() - lane.sent_at
-
-
-def _about_to_end(lane: Lane) -> bool:
-    """An answer that has only just begun may be a very short one."""
-    young = lane.open_ended and _age(lane) < ARRIVAL_SECONDS
-    return lane.running and (young or not lane.ticket.busy)

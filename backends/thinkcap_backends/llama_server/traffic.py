@@ -12,7 +12,7 @@ from contextlib import contextmanager
 
 from thinkcap_backends.errors import Failure
 from thinkcap_backends.llama_server.client import Client
-from thinkcap_backends.llama_server.lane import ARRIVAL_SECONDS, Lane
+from thinkcap_backends.llama_server.lane import ARRIVAL_SECONDS, Lane, briefly_while
 from thinkcap_backends.llama_server.own_slots import OwnSlots
 from thinkcap_backends.llama_server.shared_slots import SharedSlots
 from thinkcap_backends.slots import Slots, Ticket
@@ -66,10 +66,15 @@ class Traffic:
         """Whether a leg with this much to go will still be running when a request arrives."""
         return (tokens - _IN_FLIGHT) * self._fastest > ARRIVAL_SECONDS
 
-    async def clearance(self, lane: Lane, limit: int, *, may_pin: bool = True) -> int | None:
+    async def clearance(self, lane: Lane, limit: int) -> int | None:
         """Wait until the lane may send a leg of `limit` tokens, and return the slot to ask for."""
+        if not lane.launched:
+            # A new request makes the server copy each idle slot to RAM, which is slow. Waiting
+            # also keeps turns in step, so that they spend their gaps at the same time.
+            slots, lanes = self._rules.slots, self._lanes
+            await briefly_while(slots, lambda: any(other.about_to_be_idle for other in lanes))
         if isinstance(self._rules, OwnSlots):
-            return await self._rules.clearance(lane, may_pin=may_pin)
+            return await self._rules.clearance(lane, lasts=self.lasts(limit))
         # Until it has read its prompt, a turn holds nothing that a rival's slot may not hold too.
         twin = lane.held < len(lane.prompt) or self.has_twin(lane.key)
         return await self._rules.clearance(lane, limit, self._fastest, twin=twin)
@@ -86,8 +91,6 @@ class Traffic:
         finally:
             self.started(lane)
             lane.running, lane.ended_at = False, time.monotonic()
-            for rival in lane.rivals:
-                rival.rival_ended_at = lane.ended_at
             lane.ticket.set_busy(False)
             self._rules.slots.notify()
 

@@ -110,7 +110,7 @@ async def _copy(reply: Relayed, http: web.Request) -> web.StreamResponse:
     transport = http.transport
     if transport is None:
         return response
-    # The engine never waits for a client, so the reply is buffered for one that has stopped reading.
+    # The engine never waits for a client, so for one that stops reading the reply is buffered.
     transport.set_write_buffer_limits(high=2 * _MOST_BUFFERED_BYTES)
     try:
         async for chunk in reply.body:
