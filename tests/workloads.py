@@ -5,6 +5,7 @@ Each takes `ask`, which sends one chat and returns the assistant's message.
 
 import json
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -86,7 +87,10 @@ def one_document(ask, size=3000):
 
 
 def burst(ask, budget, clients=32, each=3):
+    start = threading.Barrier(clients)
+
     def client(number):
+        start.wait()
         for turn in range(each):
             question = [user(f"{number}.{turn}", 40)]
             ask(question, reasoning_budget_tokens=budget, reasoning_budget_message="")

@@ -4,9 +4,13 @@ A turn names its slot in every leg after the first, so only a newcomer can do ha
 """
 
 import asyncio
+import math
 import time
 from array import array
+from contextlib import suppress
 
+from thinkcap_backends.errors import Failure
+from thinkcap_backends.llama_server.client import Client
 from thinkcap_backends.llama_server.lane import ARRIVAL_SECONDS, Lane, shared_length
 from thinkcap_backends.slots import Slots
 
@@ -18,19 +22,23 @@ _PATIENCE_SECONDS = 1
 class OwnSlots:
     """Lets the server place a newcomer when that is safe, and otherwise names a free slot."""
 
-    def __init__(self, lanes: set[Lane], slots: Slots) -> None:
+    def __init__(self, lanes: set[Lane], slots: Slots, client: Client) -> None:
         self.slots = slots
+        self._client = client
+        self._asked_at = -math.inf
         self._lanes = lanes
         self._last_prompts = {slot: array("i") for slot in range(slots.count)}
         """The least recently used slot comes first."""
+        self._crowded_until = 0.0
 
     def enter(self, lane: Lane) -> None:
-        pass
+        self._note_crowd(len(self._lanes) + 1)
 
     def started(self, lane: Lane) -> None:
         pass
 
     def leave(self, lane: Lane) -> None:
+        self._note_crowd(len(self._lanes) + 1)
         if lane.slot in self._last_prompts:
             del self._last_prompts[lane.slot]
             self._last_prompts[lane.slot] = lane.prompt
@@ -48,8 +56,8 @@ class OwnSlots:
             others = self._lanes - {lane}
             exposed = any(other.exposed for other in others)
             held = {other.slot for other in others if other.launched}
-            # The server tells a slot only at a leg's end, and the others would have to wait for it.
-            holds_up = not lasts and not all(other.launched for other in others)
+            # The server tells a slot only at a leg's end, and in a crowd others would wait for it.
+            holds_up = not lasts and time.monotonic() < self._crowded_until
             if lane.prompt and None not in held and (exposed or holds_up):
                 slot, shared = self._best_free(lane, held)
                 cheap = len(lane.prompt) - shared <= _NOT_WORTH_WAITING
@@ -58,7 +66,27 @@ class OwnSlots:
                     return slot
             if not exposed:
                 return None
-            await self.slots.changed(ARRIVAL_SECONDS)
+            if None in held and time.monotonic() > self._asked_at + _PATIENCE_SECONDS:
+                await self._locate()
+            else:
+                await self.slots.changed(ARRIVAL_SECONDS)
+
+    async def _locate(self) -> None:
+        """Find the slot of a turn in its first leg: the one busy slot that we cannot name."""
+        self._asked_at = time.monotonic()
+        with suppress(Failure):  # `/slots` can be switched off
+            busy = {
+                slot["id"] for slot in await self._client.get("/slots") if slot["is_processing"]
+            }
+            unnamed = busy - {lane.slot for lane in self._lanes}
+            lost = [lane for lane in self._lanes if lane.launched and lane.slot is None]
+            if len(lost) == len(unnamed) == 1 and lost[0].running and not lost[0].starting:
+                lost[0].slot = unnamed.pop()
+                self.slots.notify()
+
+    def _note_crowd(self, turns: int) -> None:
+        if turns > 1:
+            self._crowded_until = time.monotonic() + _PATIENCE_SECONDS
 
     def _best_free(self, lane: Lane, held: set[int | None]) -> tuple[int, int]:
         """The slot that the server would choose among the free ones, and the ids that it shares."""

@@ -26,26 +26,29 @@ class SharedSlots:
         self._lanes = lanes
         self._client = client
         self._fetching = asyncio.Lock()
-        self._left_at = self._swept_at = -math.inf
-        """When a turn last left its slot, and until when idle slots have been moved to RAM."""
+        self._swept_at = -math.inf
+        """Every slot that was idle at this time has since been moved to RAM."""
+        self._left: list[Lane] = []
+        """Finished turns whose slots have not been."""
         self._pinned: Lane | None = None
 
     def enter(self, lane: Lane) -> None:
-        for other in self._lanes:
-            shortest = min(len(lane.prompt), len(other.prompt))
-            similar = max(_LEAST_SHARED, _SIMILAR * shortest)
-            if lane.key == other.key or shared_length(lane.prompt, other.prompt) >= similar:
-                lane.rivals.add(other)
-                other.rivals.add(lane)
+        lane.rivals.update(other for other in self._lanes if _alike(lane, other))
+        for rival in lane.rivals:
+            rival.rivals.add(lane)
 
     def leave(self, lane: Lane) -> None:
-        self._left_at = time.monotonic()
-        for rival in lane.rivals:
-            rival.rivals.remove(lane)
+        self._left.append(lane)
+        while lane.rivals:
+            lane.rivals.pop().rivals.remove(lane)
 
     def started(self, lane: Lane) -> None:
-        self._swept_at = max(self._swept_at, lane.sent_at)
-        for other in self._lanes - {lane}:
+        self._swept(lane.sent_at, by=lane)
+
+    def _swept(self, sent_at: float, by: Lane | None = None) -> None:
+        self._swept_at = max(self._swept_at, sent_at)
+        self._left = [lane for lane in self._left if lane.ended_at > self._swept_at]
+        for other in self._lanes - {by}:
             other.crossed_at = time.monotonic()
 
     async def clearance(self, lane: Lane, limit: int, pace: float, *, twin: bool) -> int | None:
@@ -84,10 +87,20 @@ class SharedSlots:
         """See that no idle slot attracts the lane's request, or fills the cells that it needs."""
         async with self._fetching:
             await briefly_while(self.slots, lambda: any(r.about_to_end for r in lane.rivals))
-            if max(self._left_at, *(other.ended_at for other in self._lanes)) > self._swept_at:
+            if self._is_obstructed(lane):
                 # An empty prompt reads nothing, yet it moves the idle slots like any request.
                 sent_at = time.monotonic()
                 await self._client.post("/completion", {"prompt": [[]]}, pooled=False)
-                self._swept_at = max(self._swept_at, sent_at)
-                for other in self._lanes:
-                    other.crossed_at = time.monotonic()
+                self._swept(sent_at)
+
+    def _is_obstructed(self, lane: Lane) -> bool:
+        others = [other for other in (*self._lanes, *self._left) if other is not lane]
+        idle = [other for other in others if not other.running and other.ended_at > self._swept_at]
+        filled = lane.held + sum(max(other.held, other.ticket.cells) for other in others)
+        crowded = self.slots.cells is not None and filled > self.slots.cells
+        return any(crowded or _alike(lane, other) for other in idle)
+
+
+def _alike(one: Lane, other: Lane) -> bool:
+    similar = max(_LEAST_SHARED, _SIMILAR * min(len(one.prompt), len(other.prompt)))
+    return one.key == other.key or shared_length(one.prompt, other.prompt) >= similar

@@ -32,14 +32,14 @@ class Traffic:
         """The lengths of prompts that a slot was left holding with nothing after them."""
         self.seconds_per_token = self._fastest = 0.0
         self._lanes: set[Lane] = set()
-        self._rules: OwnSlots | SharedSlots = OwnSlots(self._lanes, Slots(slots))
+        self._rules: OwnSlots | SharedSlots = OwnSlots(self._lanes, Slots(slots), client)
 
     def follow(self, slots: Slots, *, clears_idle: bool) -> None:
         """Choose the rules for this server."""
         if clears_idle:
             self._rules = SharedSlots(self._lanes, slots, self._client)
         else:
-            self._rules = OwnSlots(self._lanes, slots)
+            self._rules = OwnSlots(self._lanes, slots, self._client)
 
     def note_prompt(self, prompt: Sequence[int]) -> int:
         self._recent_prompts.append(key := hash(tuple(prompt)))

@@ -1,0 +1,61 @@
+"""Tokens read by each request of two chats with one system prompt, on any model.
+
+    python -m bench.chats MODEL.gguf
+
+Three turns and then a second chat, each with a cut: on llama-server alone, through thinkcap in
+front of it, and on the embedded engine. Without a model it uses the hybrid puppet.
+"""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from bench.arms import llama_server
+from tests import engines, puppet, workloads
+
+SYSTEM = " ".join(f"Rule {n}: keep answer number {n} short and plain." for n in range(100))
+QUESTIONS = [f"What is {a} times {b}?" for a, b in ((17, 23), (31, 12), (45, 14), (28, 19))]
+# Every arm gets the same history, whatever it has answered.
+ANSWERS = ["391", "372", "630"]
+BUDGET = 32
+
+
+def chats():
+    chat = [{"role": "system", "content": SYSTEM}]
+    for question, answer in zip(QUESTIONS, ANSWERS, strict=False):
+        chat = [*chat, {"role": "user", "content": question}]
+        yield chat
+        chat = [*chat, {"role": "assistant", "content": answer}]
+    yield [chat[0], {"role": "user", "content": QUESTIONS[-1]}]
+
+
+def show(name, server):
+    cells = []
+    for messages in chats():
+        body = {"messages": messages, "reasoning_budget_tokens": BUDGET, "max_tokens": 128}
+        reply = engines.fetch(server.url + "/v1/chat/completions", body | {"temperature": 0}).json
+        prompt = reply["usage"]["prompt_tokens"] - reply["timings"]["cache_n"]
+        cells.append(f"{prompt:,} + {reply['timings']['prompt_n'] - prompt}")
+    print("|", " | ".join([name, *cells]), "|", flush=True)
+
+
+def main(model=None):
+    with tempfile.TemporaryDirectory() as folder:
+        if model is None:
+            template = (engines.SOURCE / "models/templates/Qwen3.5-4B.jinja").read_text()
+            model = Path(folder, "puppet.gguf")
+            puppet.write(model, **workloads.script(template, puppet.HYBRID))
+        threads = ("--threads", os.cpu_count())
+        print("Each cell: read of the prompt + read after it.")
+        with llama_server(model, *threads, slots=None) as server:
+            show("llama-server alone", server)
+        server = llama_server(model, *threads, slots=None)
+        with server, engines.thinkcap("--upstream", server.url) as proxy:
+            show("through thinkcap", proxy)
+        with engines.thinkcap("--model", model, "--ctx-size", 8192) as proxy:
+            show("embedded", proxy)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
