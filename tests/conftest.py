@@ -1,12 +1,12 @@
 import hashlib
 import os
 from contextlib import ExitStack
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests import engines, puppet
-from tests.gbnf import Judge
 from tests.rig import Proxy
 
 settings.register_profile(
@@ -66,6 +66,7 @@ def llama_server(enter, model):
 def serve_on(enter, model, llama_server):
     def start(backend, script, *flags, server_flags=(), context=8192, slots=1):
         if backend == "embedded":
+            need(find_spec("llama_cpp"), "llama-cpp-python")
             return enter(
                 Proxy("--model", model(script), "--threads", 1, "--ctx-size", context, *flags)
             )
@@ -92,4 +93,7 @@ serve_one = _bound_to("current")
 
 @pytest.fixture(scope="session")
 def judge(model):
+    need(find_spec("llama_cpp"), "llama-cpp-python")
+    from tests.judge import Judge
+
     return Judge(model({"chains": []}))

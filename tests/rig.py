@@ -12,9 +12,9 @@ import openai
 from aiohttp import web
 
 from tests.engines import fetch
-from thinkcap.api.app import App
+from thinkcap.commands.engines import open_service, prepare
 from thinkcap.config.load import add_flags, load
-from thinkcap.engines import open_service, prepare
+from thinkcap.server.app import App
 
 QUESTION = [{"role": "user", "content": "What is six times seven?"}]
 

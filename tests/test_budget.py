@@ -10,8 +10,8 @@ from tests.engines import wait_for
 from tests.puppet import EOS, MARKERS, TURN
 from tests.rig import settings_from
 from tests.scripts import REPLY, long_thought, text, thinks, words
+from thinkcap.commands.engines import open_service, prepare
 from thinkcap.config.settings import DEFAULT_WRAP_UP
-from thinkcap.engines import open_service, prepare
 from thinkcap_backends.leg import Leg
 from thinkcap_backends.llama_server.seat import TAIL
 

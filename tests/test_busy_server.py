@@ -17,7 +17,7 @@ from tests.scripts import REPLY, long_thought, text, words
 from tests.test_budget import CLOSING, assert_clean_cut
 from tests.test_live_cut import endless
 from tests.workloads import system, user
-from thinkcap.api import wire
+from thinkcap.dialects import wire
 from thinkcap_backends import pool, residents
 from thinkcap_backends.llama_server.seat import ServerSeat
 

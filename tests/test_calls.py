@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.gbnf import call_grammar
 from tests.toy import whole_calls
-from thinkcap.events import CallArguments
-from thinkcap.families.calls import CallReader
-from thinkcap.families.detect import detect
-from thinkcap.families.syntax import SYNTAXES
-from thinkcap.families.tools import Toolset
-from thinkcap.grammar.reply import call_grammar
+from thinkcap.core.events import CallArguments
+from thinkcap.model.families.calls import CallReader
+from thinkcap.model.families.detect import detect
+from thinkcap_backends.constraints.syntax import SYNTAXES
+from thinkcap_backends.constraints.tools import Toolset
 from thinkcap_backends.protocol import Chat
 from thinkcap_backends.template import ChatTemplate
 

@@ -12,7 +12,7 @@ from tests.rig import QUESTION
 from tests.scripts import REPLY, WEATHER, calls_weather, long_thought, text, words
 from tests.test_budget import CLOSING
 from tests.toy import toy
-from thinkcap.api import exchange
+from thinkcap.server import exchange
 
 HISTORY = [
     {"role": "developer", "content": "Be brief."},

@@ -9,13 +9,13 @@ from tests import engines
 from tests.rig import QUESTION
 from tests.scripts import drainable, long_thought
 from tests.test_budget import INSERTED
-from thinkcap.cli import main
+from thinkcap.commands.cli import main
 from thinkcap_backends.embedded import files
 
 
 @pytest.fixture(autouse=True)
 def keep_logging_as_it_is(monkeypatch):
-    monkeypatch.setattr("thinkcap.observe.logs.configure", lambda *_: None)
+    monkeypatch.setattr("thinkcap.runtime.logs.configure", lambda *_: None)
 
 
 @pytest.fixture

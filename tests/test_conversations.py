@@ -7,7 +7,7 @@ from tests.puppet import ATTENTION, HYBRID, SLIDING, TURN
 from tests.rig import Proxy
 from tests.scripts import WEATHER, long_thought, words
 from tests.workloads import Arm, system, user
-from thinkcap.cli import main
+from thinkcap.commands.cli import main
 from thinkcap_backends.llama_server import seat
 
 SPECULATION = ("--spec-type", "ngram-simple")

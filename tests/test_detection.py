@@ -7,8 +7,8 @@ import pytest
 
 from tests.scripts import text, words
 from tests.toy import WRAP_UP, toy, toy_for
-from thinkcap.families.detect import detect
-from thinkcap.turn.markers import Zone
+from thinkcap.model.families.detect import detect
+from thinkcap.model.markers import Zone
 
 DOCS = Path(__file__).parent.parent / "docs/models.md"
 

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from thinkcap.families.syntax import SYNTAXES
-from thinkcap.families.tools import Toolset
-from thinkcap.grammar.gbnf import Unsupported
-from thinkcap.grammar.reply import answer_grammar, call_grammar, unenforced_keywords
+from tests.gbnf import answer_grammar, call_grammar, unenforced_keywords
+from thinkcap_backends.constraints.syntax import SYNTAXES
+from thinkcap_backends.constraints.tools import Toolset
+from thinkcap_backends.gbnf.notation import Unsupported
 
 TREE = {
     "$ref": "#/$defs/node",

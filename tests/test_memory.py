@@ -7,7 +7,7 @@ from tests.puppet import EOS, TURN
 from tests.rig import QUESTION
 from tests.scripts import CALL, WEATHER, words
 from tests.toy import toy
-from thinkcap.prompt.memory import Memory
+from thinkcap.model.prompt.memory import Memory
 
 RESPONSE = ["<think>", "\nodd", " pieces\n", "</think>", "\n\n", "Yes", EOS]
 FOLLOW_UP = [

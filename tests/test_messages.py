@@ -11,7 +11,7 @@ from tests.rig import QUESTION
 from tests.scripts import REPLY, WEATHER, calls_weather, long_thought, text, words
 from tests.test_budget import CLOSING
 from tests.test_live_cut import endless
-from thinkcap.api.messages.reader import read
+from thinkcap.dialects.messages.reader import read
 
 TOOL = {"name": "weather", "input_schema": WEATHER["function"]["parameters"]}
 ASK = {"model": "claude", "max_tokens": 4000, "messages": QUESTION}

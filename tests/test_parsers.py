@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from tests import engines
 from tests.conftest import need
-from thinkcap.api import chat, completions
-from thinkcap.api.messages import reader as messages
-from thinkcap.api.responses import reader as responses
-from thinkcap.api.wire import parse_json
-from thinkcap.families.scanner import Scanner
+from thinkcap.dialects import chat, completions
+from thinkcap.dialects.messages import reader as messages
+from thinkcap.dialects.responses import reader as responses
+from thinkcap.dialects.wire import parse_json
+from thinkcap.model.families.scanner import Scanner
 from thinkcap_backends.errors import Rejected
 from thinkcap_backends.llama_server.recovery import IdRecovery, index_fragments
 from thinkcap_backends.sse import EventDecoder

@@ -11,7 +11,7 @@ from pydantic import BaseModel, TypeAdapter
 from tests.puppet import EOS
 from tests.scripts import REPLY, WEATHER, calls_weather, long_thought, text, thinks, words
 from tests.test_budget import CLOSING
-from thinkcap.api.responses.reader import read
+from thinkcap.dialects.responses.reader import read
 
 TOOL = {"type": "function", "strict": False, **WEATHER["function"]}
 ASK = {"model": "x", "input": "Hi", "temperature": 0}

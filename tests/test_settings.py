@@ -7,7 +7,7 @@ import pytest
 from tests.rig import settings_from
 from thinkcap.config.settings import Settings
 from thinkcap.config.terms import terms_for
-from thinkcap.request import Request, Thinking
+from thinkcap.core.request import Request, Thinking
 from thinkcap_backends.errors import SetupError
 
 STORED = Path(__file__).parent / "stored"

@@ -5,8 +5,8 @@ from functools import reduce
 import pytest
 
 from tests.rig import QUESTION, settings_from
-from thinkcap.api import chat
 from thinkcap.config.terms import terms_for
+from thinkcap.dialects import chat
 from thinkcap_backends.errors import Rejected
 
 

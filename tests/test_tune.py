@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 from tests.engines import wait_for
 from tests.scripts import long_thought
 from tests.test_settings import STORED
-from thinkcap.tune.questions import Question, read_questions
-from thinkcap.tune.results import Arm, Results
-from thinkcap.tune.scoring import agree, is_right
-from thinkcap.tune.summary import Row, recommend, wilson
+from thinkcap.commands.tune.questions import Question, read_questions
+from thinkcap.commands.tune.results import Arm, Results
+from thinkcap.commands.tune.scoring import agree, is_right
+from thinkcap.commands.tune.summary import Row, recommend, wilson
 from thinkcap_backends.errors import SetupError
 
 TWO = [Question("Half, of 84?", "42"), Question("Größe?", None)]

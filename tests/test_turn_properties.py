@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from tests.puppet import EOS
 from tests.scripts import CALL, WEATHER, text
 from tests.toy import SPECIAL, WRAP_UP, toy
-from thinkcap import events
-from thinkcap.events import CallStart
+from thinkcap.core import events
+from thinkcap.core.events import CallStart
 from thinkcap.turn.limits import Limits
 
 MORE = settings(max_examples=max(400, settings().max_examples))

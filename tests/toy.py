@@ -7,13 +7,13 @@ from functools import cache
 
 from tests.puppet import EOS, TEMPLATE
 from tests.rig import QUESTION, settings_from
-from thinkcap.api import chat
 from thinkcap.config.terms import terms_for
-from thinkcap.events import Answer, CallArguments, CallEnd, CallStart, Markup, Thought
-from thinkcap.profile import Profile
-from thinkcap.prompt.build import Prompts
-from thinkcap.prompt.memory import Memory
-from thinkcap.turn.setup import Setup
+from thinkcap.core.events import Answer, CallArguments, CallEnd, CallStart, Markup, Thought
+from thinkcap.dialects import chat
+from thinkcap.model.profile import Profile
+from thinkcap.model.prompt.build import Prompts
+from thinkcap.model.prompt.memory import Memory
+from thinkcap.runtime.setup import Setup
 from thinkcap_backends.protocol import Engine, ModelCard
 from thinkcap_backends.template import ChatTemplate
 from thinkcap_backends.vocabulary import Vocabulary

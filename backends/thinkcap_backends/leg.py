@@ -20,6 +20,7 @@ class Leg:
     stop: tuple[str, ...] = ()
     """End after the token that completes one of these texts, and deliver that token."""
     grammar: str | None = None
+    """A constraint, as `Engine.compile` wrote it for this engine."""
     banned: tuple[int, ...] = ()
     exact: bool = False
     """A cut may follow, so every id up to the limit has to arrive."""

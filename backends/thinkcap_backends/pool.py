@@ -18,8 +18,9 @@ from thinkcap_backends.errors import (
     UnknownModel,
     Unreachable,
 )
+from thinkcap_backends.http import Http
 from thinkcap_backends.leg import Json
-from thinkcap_backends.protocol import Engine, Router, Seat, Source
+from thinkcap_backends.protocol import Engine, Seat, Source
 from thinkcap_backends.queue import Arrivals, Option, Place, Queue
 from thinkcap_backends.residents import Residents
 
@@ -49,7 +50,12 @@ class Member:
     @property
     def capacity(self) -> int | None:
         """How many models it keeps loaded, if it is a router."""
-        return self.source.capacity if isinstance(self.source, Router) else None
+        return getattr(self.source, "capacity", None)
+
+    @property
+    def http(self) -> Http | None:
+        """Where to send requests that are passed through, if it takes any."""
+        return getattr(self.source, "http", None)
 
     @property
     def only_engine(self) -> Engine | None:
@@ -354,7 +360,7 @@ class Lease:
 
     async def _open(self, member: Member) -> Engine:
         self.move_to(member)  # at once, so that turns that arrive together spread out
-        if not member.source.models and isinstance(member.source, Router):
+        if not member.source.models:
             await member.source.check()  # only then do we know whether it swaps models
         await self.reside()
         return await member.open(self._model)

@@ -8,6 +8,9 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import Any, Literal, Protocol
 
+from thinkcap_backends.chat_route import ChatRoute
+from thinkcap_backends.constraints.kinds import Compiled, Constraint
+from thinkcap_backends.gbnf.compiler import compile_gbnf
 from thinkcap_backends.leg import Json, Leg, LegReport, Tokens
 from thinkcap_backends.slots import Slots
 from thinkcap_backends.vocabulary import Vocabulary
@@ -26,6 +29,8 @@ class Chat:
 
 @dataclass(frozen=True, eq=False)
 class ModelCard:
+    """The facts about a loaded model that do not change while it runs."""
+
     name: str
     fingerprint: str
     """Equal for two engines if they have the same vocabulary, template and shapes."""
@@ -65,7 +70,10 @@ class Seat(Protocol):
 
 
 class Engine(ABC):
-    """One loaded model."""
+    """One loaded model. What it can do beyond running legs, it says here and in its card."""
+
+    chat_route: ChatRoute | None = None
+    """Its own way to serve a chat, if it has one."""
 
     def __init__(self, card: ModelCard, slots: int) -> None:
         self.card = card
@@ -78,6 +86,10 @@ class Engine(ABC):
     @abstractmethod
     def seat(self, prompt: Sequence[int]) -> AbstractAsyncContextManager[Seat]:
         """Hold a slot for a turn. It waits for one only if `admits` says no."""
+
+    def compile(self, constraint: Constraint) -> Compiled | None:
+        """A grammar for a leg. An engine that does not take GBNF has a compiler of its own."""
+        return compile_gbnf(constraint)
 
     def admits(self, tokens: int) -> bool:
         """Whether a turn with a prompt of this length may start now."""
@@ -122,7 +134,11 @@ class Engine(ABC):
 
 
 class Source(Protocol):
-    """Where engines come from: an upstream's URL, or the embedded engine's process."""
+    """Where engines come from: an upstream's URL, or the embedded engine's process.
+
+    A source may also have `http`, if requests can be passed through to it, and `capacity`, if it
+    loads models on demand.
+    """
 
     name: str
     models: list[Json]
@@ -134,13 +150,3 @@ class Source(Protocol):
     async def engine(self, model: str | None) -> Engine: ...
 
     async def close(self) -> None: ...
-
-
-class Router(ABC):
-    """A source that may turn out to load models on demand."""
-
-    capacity: int | None = None
-    """How many models it keeps loaded, with 0 for any number. None if it has just the one."""
-
-    @abstractmethod
-    async def check(self) -> Engine | None: ...

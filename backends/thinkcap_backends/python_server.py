@@ -7,7 +7,7 @@ import asyncio
 import hashlib
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from itertools import pairwise
 from typing import Any
 
@@ -15,6 +15,7 @@ from thinkcap_backends.errors import ContextExceeded, EngineError, NotFound, Set
 from thinkcap_backends.http import Http
 from thinkcap_backends.leg import Json, Leg, LegReport, Tokens
 from thinkcap_backends.protocol import Chat, Engine, ModelCard, Seat
+from thinkcap_backends.server import Server, UpstreamOptions
 from thinkcap_backends.template import ChatTemplate
 from thinkcap_backends.tokenizer_files import TokenizerFiles
 from thinkcap_backends.vocabulary import Vocabulary
@@ -39,7 +40,37 @@ class _Pieces:
         return token.to_bytes((token.bit_length() + 7) // 8)[1:]
 
 
+class LlamaCppPython(Server):
+    """The stock Python server at one address."""
+
+    kind = "llama_cpp.server"
+
+    def __init__(self, http: Http, options: UpstreamOptions) -> None:
+        super().__init__(http, options)
+        self._engine: Engine | None = None
+        self._learning = asyncio.Lock()
+
+    async def recognize(self) -> bool:
+        with suppress(NotFound):
+            await self.http.json("/health")  # no such route, but it shows that someone is there
+        return self._engine is not None or await PythonServer.is_behind(self.http)
+
+    async def only_engine(self) -> Engine:
+        async with self._learning:
+            if self._engine is None:
+                await self.list_models()
+                name, options = self.models[0]["id"], self.options
+                engine = await PythonServer.connect(self.http, name, options.files, options.context)
+                self._engine = engine
+            return self._engine
+
+    def forget(self) -> None:
+        self._engine = None
+
+
 class PythonServer(Engine):
+    """A model on the stock Python server, in text mode."""
+
     def __init__(self, routes: "_Routes", card: ModelCard, template: ChatTemplate) -> None:
         super().__init__(card, slots=1)
         self._routes = routes

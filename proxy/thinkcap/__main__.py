@@ -1,5 +1,5 @@
 import sys
 
-from thinkcap.cli import main
+from thinkcap.commands.cli import main
 
 sys.exit(main())

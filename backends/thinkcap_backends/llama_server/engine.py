@@ -13,6 +13,7 @@ from thinkcap_backends.llama_server.checkpoints import Checkpoints
 from thinkcap_backends.llama_server.client import Client
 from thinkcap_backends.llama_server.drain import START_TAG, Drain
 from thinkcap_backends.llama_server.habits import Habits, is_unused, learn_habits
+from thinkcap_backends.llama_server.native import NativeRoute
 from thinkcap_backends.llama_server.recovery import index_fragments
 from thinkcap_backends.llama_server.seat import ServerSeat
 from thinkcap_backends.llama_server.survey import learn_vocabulary
@@ -41,6 +42,7 @@ class LlamaServer(Engine):
         self.fragments = fragments
         self.has_control = has_control
         self.drain = drain
+        self.chat_route = NativeRoute(client, self.chat, has_control)
         self.habits = habits = habits or Habits()
         self.checkpoints = Checkpoints(complete=habits.unused)
         self.traffic = Traffic(client, slots)

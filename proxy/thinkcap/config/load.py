@@ -9,8 +9,8 @@ from typing import Any, get_origin
 from pydantic import ValidationError
 
 from thinkcap.config.settings import Settings
-from thinkcap.textfile import read_text
-from thinkcap.values import first_problem
+from thinkcap.core.textfile import read_text
+from thinkcap.core.values import first_problem
 from thinkcap_backends.errors import SetupError
 
 _FLAGS = {name: field for name, field in Settings.model_fields.items() if field.description}

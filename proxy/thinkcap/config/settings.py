@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from thinkcap.families.family import FAMILIES, Family
-from thinkcap.values import Count, Limit, Lower, Seconds, suggest
+from thinkcap.core.values import Count, Limit, Lower, Seconds, suggest
+from thinkcap.model.families.family import FAMILIES, Family
 from thinkcap_backends.embedded.options import DEFAULT_CACHE_RAM
 
 DEFAULT_WRAP_UP = "My time for thinking is up, so I will now give the final answer directly."

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from thinkcap.config.settings import DEFAULT_EFFORTS, Settings
-from thinkcap.request import Request
+from thinkcap.core.request import Request
 
 
 @dataclass(frozen=True)

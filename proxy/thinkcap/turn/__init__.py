@@ -1,1 +1,1 @@
-"""One response to one request: the machine that decides, and the driver that awaits."""
+"""The state machine of one response. It does no I/O. Internal."""

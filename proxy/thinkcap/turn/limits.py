@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from thinkcap.events import Reason
+from thinkcap.core.events import Reason
 
 _LEAST_FOR_THINKING = 64
 _USUAL_RESERVE = 512

@@ -12,8 +12,8 @@ has ended. It is always the leg's last, so the engine has not committed it eithe
 
 from collections.abc import Iterable
 
+from thinkcap.model.markers import Zone
 from thinkcap.turn import planning
-from thinkcap.turn.markers import Zone
 from thinkcap.turn.reader import Reader
 from thinkcap.turn.state import Brief, State
 from thinkcap.turn.steering import Steering

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from thinkcap.families.calls import CallReader
-from thinkcap.grammar.reply import call_grammar
+from thinkcap.compat.grammars import call_grammar
+from thinkcap.model.families.calls import CallReader
+from thinkcap.model.markers import Zone
 from thinkcap.turn import grace
-from thinkcap.turn.markers import Zone
 from thinkcap.turn.state import State
 from thinkcap_backends.leg import Leg
 

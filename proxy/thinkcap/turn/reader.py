@@ -4,13 +4,13 @@ from codecs import utf_8_decode
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from thinkcap import events
-from thinkcap.events import Answer, CallEnd, Event, Markup, Thought
-from thinkcap.families.calls import CallReader
-from thinkcap.families.scanner import Scanner
-from thinkcap.families.tools import Toolset
-from thinkcap.turn.alphabet import spell
-from thinkcap.turn.markers import Markers, Role, Zone
+from thinkcap.core import events
+from thinkcap.core.events import Answer, CallEnd, Event, Markup, Thought
+from thinkcap.model.alphabet import spell
+from thinkcap.model.families.calls import CallReader
+from thinkcap.model.families.scanner import Scanner
+from thinkcap.model.markers import Markers, Role, Zone
+from thinkcap_backends.constraints.tools import Toolset
 
 
 class Reader:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from thinkcap.events import Finish, Reason
-from thinkcap.families.tools import Toolset
+from thinkcap.core.events import Finish, Reason
+from thinkcap.model.markers import Zone
+from thinkcap.model.script import Insert, Script
 from thinkcap.turn.limits import Limits
-from thinkcap.turn.markers import Zone
 from thinkcap.turn.reader import Reader
-from thinkcap.turn.script import Insert, Script
 from thinkcap.turn.watches import Watch
+from thinkcap_backends.constraints.tools import Toolset
 from thinkcap_backends.vocabulary import Vocabulary
 
 MOST_NUDGES = 8

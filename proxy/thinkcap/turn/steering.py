@@ -1,9 +1,9 @@
 """What to insert between two legs, while the engine stands still."""
 
-from thinkcap.events import Reason
+from thinkcap.core.events import Reason
+from thinkcap.model.markers import Zone
+from thinkcap.model.script import Script
 from thinkcap.turn import grace
-from thinkcap.turn.markers import Zone
-from thinkcap.turn.script import Script
 from thinkcap.turn.state import State
 
 MOST_TOKENS_TO_SETTLE = 16  # a model can go on beginning markers for ever

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from thinkcap.events import Reason
+from thinkcap.core.events import Reason
 
 
 class Watch(Protocol):

@@ -1,0 +1,1 @@
+"""Compiles constraints to GBNF, which is llama.cpp's notation. Internal."""

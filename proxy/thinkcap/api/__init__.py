@@ -1,1 +1,0 @@
-"""The HTTP side: one module for each dialect, and what they share."""

@@ -1,0 +1,1 @@
+"""The commands serve, check and tune. Internal: see docs/architecture.md."""

@@ -1,0 +1,104 @@
+"""The `thinkcap` command."""
+
+import argparse
+import asyncio
+import io
+import logging
+import os
+import sys
+from collections.abc import Coroutine, Sequence
+from importlib.metadata import version
+from typing import Any
+
+from thinkcap.commands.check import check
+from thinkcap.commands.engines import open_service, prepare
+from thinkcap.commands.serve import listen, serve
+from thinkcap.commands.tune import command as tune
+from thinkcap.config.load import add_flags, load
+from thinkcap.config.settings import Settings
+from thinkcap.runtime import logs
+from thinkcap_backends.errors import Failure
+
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # markers and wrap-ups need not be ASCII
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        settings = load(arguments, os.environ)
+        serving = arguments.command == "serve"
+        logs.configure(settings.log_format, logging.INFO if serving else logging.ERROR)
+        return int(arguments.run(settings, arguments))
+    except Failure as failure:
+        print(f"thinkcap: {failure}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        if arguments.command == "tune":
+            print("Stopped. Run the same command again to go on.", file=sys.stderr)
+        return _INTERRUPTED
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "thinkcap", description="A thinking budget for llama.cpp that holds."
+    )
+    parser.add_argument("--version", action="version", version=f"thinkcap {version('thinkcap')}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, run, text in (
+        ("serve", _serve, "run the proxy"),
+        ("check", _check, "see whether the budget and the cut work on a model"),
+        ("tune", _tune, "find the budget that suits your questions"),
+    ):
+        command = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        command.set_defaults(run=run)
+        if name == "tune":
+            tune.add_arguments(command)
+        if name != "serve":
+            command.add_argument("--name", help="the model to use, if the upstream has several")
+        add_flags(command)
+    return parser
+
+
+def _serve(settings: Settings, _: argparse.Namespace) -> int:
+    # A port in use should show before a download of several gigabytes.
+    with listen(settings.host, settings.port) as listener:
+        engines = prepare(settings)
+
+        async def run() -> int:
+            async with open_service(settings, engines) as service:
+                await serve(service, listener)
+            return 0
+
+        return _run(run())
+
+
+def _check(settings: Settings, arguments: argparse.Namespace) -> int:
+    engines = prepare(settings)
+
+    async def run() -> int:
+        async with open_service(settings, engines) as service:
+            return 0 if await check(service, arguments.name) else 1
+
+    return _run(run())
+
+
+def _tune(settings: Settings, arguments: argparse.Namespace) -> int:
+    questions = tune.load_questions(arguments)
+    engines = prepare(settings)
+
+    async def run() -> int:
+        async with open_service(settings, engines) as service:
+            await tune.tune(service, arguments, questions)
+        return 0
+
+    return _run(run())
+
+
+def _run(command: Coroutine[Any, Any, int]) -> int:
+    if sys.platform == "win32":
+        return asyncio.run(command)
+    import uvloop
+
+    return uvloop.run(command)

@@ -1,0 +1,55 @@
+"""Opens the engines that the settings name."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from thinkcap.config.settings import Settings
+from thinkcap.runtime.service import Service
+from thinkcap_backends.embedded.files import find_model
+from thinkcap_backends.embedded.options import EmbeddedOptions
+from thinkcap_backends.embedded.source import Embedded
+from thinkcap_backends.pool import Pool
+from thinkcap_backends.protocol import Source
+from thinkcap_backends.tokenizer_files import TokenizerFiles, read_template
+from thinkcap_backends.upstream import Upstream, UpstreamOptions
+
+Engines = EmbeddedOptions | UpstreamOptions
+
+
+def prepare(settings: Settings) -> Engines:
+    """Find or download every file. It may take minutes, so it runs before the event loop does."""
+    if settings.upstream:
+        return UpstreamOptions(
+            TokenizerFiles(settings.tokenizer, settings.chat_template),
+            settings.upstream_api_key,
+            settings.stall_timeout,
+            settings.load_timeout,
+            settings.ctx_size,
+            settings.shared_context,
+        )
+    template = read_template(settings.chat_template) if settings.chat_template else None
+    return EmbeddedOptions(
+        str(find_model(settings.model)),
+        settings.ctx_size,
+        settings.threads,
+        settings.gpu_layers,
+        template,
+        settings.cache_ram,
+        settings.stall_timeout,
+    )
+
+
+@asynccontextmanager
+async def open_service(settings: Settings, engines: Engines) -> AsyncIterator[Service]:
+    sources: list[Source]
+    if isinstance(engines, UpstreamOptions):
+        sources = [Upstream(url, engines) for url in dict.fromkeys(settings.upstream)]
+    else:
+        sources = [Embedded(engines)]
+    service = Service(settings, Pool(sources, settings.load_timeout))
+    try:
+        if isinstance(engines, EmbeddedOptions):  # a model that cannot load never will
+            await service.profile(await service.pool.members[0].open(None))
+        yield service
+    finally:
+        await service.pool.close()

@@ -1,0 +1,101 @@
+"""`thinkcap serve`: listens, watches the backends, and shuts down without losing a thought."""
+
+import asyncio
+import errno
+import signal
+import socket
+import sys
+from contextlib import suppress
+
+import structlog
+from aiohttp import web
+
+from thinkcap.commands import systemd
+from thinkcap.runtime.service import Service
+from thinkcap.server.access import is_loopback
+from thinkcap.server.app import App
+from thinkcap_backends.errors import SetupError
+
+_THINKING_SHARE = 2 / 3  # of the grace period; the rest is for answers
+_FLUSH_SECONDS = 2
+_IDLE_SECONDS = 120  # for a connection with no whole request; longer than a balancer's own
+_BACKLOG = 1024
+_MACOS_OPEN_MAX = 10_240
+
+log = structlog.get_logger()
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise SetupError(f"port {port} is in use: pass another with --port") from error
+        raise SetupError(
+            f"cannot listen on {host} port {port}: check --host and --port ({error})"
+        ) from error
+
+
+async def serve(service: Service, listener: socket.socket) -> None:
+    settings, app = service.settings, App(service)
+    _allow_every_descriptor()
+    runner = web.AppRunner(
+        app.application(),
+        handler_cancellation=True,
+        access_log=None,
+        shutdown_timeout=_FLUSH_SECONDS,
+        keepalive_timeout=_IDLE_SECONDS,
+    )
+    signals: asyncio.Queue[None] = asyncio.Queue()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
+    await runner.setup()
+    await web.SockSite(runner, listener, backlog=_BACKLOG).start()
+    host, port = listener.getsockname()[:2]
+    log.info("listening", url=f"http://{f'[{host}]' if ':' in host else host}:{port}/v1")
+    if not is_loopback(host) and not settings.api_key:
+        log.warning("anyone who can reach this address can use the model: pass --api-key")
+
+    background = [
+        asyncio.create_task(service.pool.watch(service.profile)),
+        asyncio.create_task(systemd.keep_alive()),
+    ]
+    systemd.notify("READY=1")
+    try:
+        await signals.get()
+        systemd.notify("STOPPING=1")
+        app.closing = True
+        log.info("stopping; signal again to stop at once", turns=len(app.activity.running))
+        waits = [
+            asyncio.create_task(_wind_down(app, settings.shutdown_grace)),
+            asyncio.create_task(signals.get()),
+        ]
+        background += waits
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in (*background, *app.work):
+            task.cancel()
+        await runner.cleanup()
+
+
+def _allow_every_descriptor() -> None:
+    """The usual soft limit of 1,024 is less than a full queue and its upstream connections need."""
+    if sys.platform != "win32":
+        import resource
+
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        # macOS reports no hard limit, yet it refuses to set none.
+        soft = _MACOS_OPEN_MAX if hard == resource.RLIM_INFINITY else hard
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+async def _wind_down(app: App, grace: float) -> None:
+    async def wait_for_turns(seconds: float) -> None:
+        with suppress(ValueError):  # there are none
+            await asyncio.wait(app.work, timeout=seconds)
+
+    await wait_for_turns(grace * _THINKING_SHARE)
+    for run in app.activity.running:
+        run.answer_now()
+    await wait_for_turns(grace * (1 - _THINKING_SHARE))

@@ -1,0 +1,1 @@
+"""Requests, events and values, which every layer shares. Internal."""

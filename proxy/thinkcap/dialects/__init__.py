@@ -1,0 +1,1 @@
+"""Each wire format, translated to a request and back from events. Internal."""

@@ -1,0 +1,185 @@
+"""A turn, as a response and its events."""
+
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from thinkcap.core.events import Event, Outcome
+from thinkcap.core.jsontext import mended
+from thinkcap.dialects.dialect import BlockWriter
+from thinkcap.dialects.reply import Block, Reply, report
+from thinkcap_backends.errors import Failure
+from thinkcap_backends.leg import Json
+
+_ECHOED: Json = {
+    "instructions": None,
+    "max_output_tokens": None,
+    "metadata": {},
+    "parallel_tool_calls": True,
+    "reasoning": None,
+    "temperature": None,
+    "text": {"format": {"type": "text"}},
+    "tool_choice": "auto",
+    "tools": [],
+    "top_p": None,
+}
+_ID_PREFIXES = {"thought": "rs", "answer": "msg", "call": "fc"}
+_TEXT_TYPES = {"thought": "reasoning_text", "answer": "output_text"}
+
+
+@dataclass(frozen=True)
+class ToolName:
+    name: str
+    namespace: str | None = None
+    custom: bool = False
+    """It takes free text, which the model writes as the one argument `input`."""
+
+    @property
+    def flat(self) -> str:
+        return f"{self.namespace.rstrip('_')}__{self.name}" if self.namespace else self.name
+
+
+class ResponseWriter(BlockWriter):
+    id_prefix = "resp_"
+
+    def __init__(self, body: Json, tools: Iterable[ToolName]) -> None:
+        super().__init__()
+        self._echo = {
+            k: default if body.get(k) is None else body[k] for k, default in _ECHOED.items()
+        }
+        self._tools = {tool.flat: tool for tool in tools}
+        self._numbers = itertools.count()
+
+    def frame(self, message: Json) -> bytes:
+        return super().frame(message | {"sequence_number": next(self._numbers)})
+
+    def whole(self, choices: Sequence[list[Event]]) -> Json:
+        reply = Reply(choices[0])
+        return self._final(reply.whole_blocks, reply.outcome)
+
+    def begin(self) -> bytes:
+        created = {"type": "response.created", "response": self._response("in_progress")}
+        return self.frame(created) + self.ping()
+
+    def ping(self) -> bytes:
+        # Codex CLI gives up on a stream without events, however many comments it has.
+        return self.frame(
+            {"type": "response.in_progress", "response": self._response("in_progress")}
+        )
+
+    def fail(self, failure: Failure) -> bytes:
+        error = {"code": failure.code, "message": str(failure), "param": failure.param}
+        failed = {
+            "type": "response.failed",
+            "response": self._response("failed") | {"error": error},
+        }
+        # OpenAI's clients raise only on an event that has an `error` member.
+        return self.frame(failed) + self.frame({"type": "error", **error, "error": error})
+
+    def opened(self, block: Block) -> Iterator[Json]:
+        yield self._item_event("added", block, "in_progress")
+        if block.kind != "call":
+            yield self._event("content_part.added", block, part=_part(block, ""))
+
+    def grown(self, block: Block, text: str) -> Iterator[Json]:
+        if block.kind != "call":
+            yield self._event(f"{_TEXT_TYPES[block.kind]}.delta", block, delta=text, logprobs=[])
+        elif not self._tool(block).custom:
+            yield self._event("function_call_arguments.delta", block, delta=text)
+
+    def closed(self, block: Block) -> Iterator[Json]:
+        if block.kind != "call":
+            yield self._event(
+                f"{_TEXT_TYPES[block.kind]}.done", block, text=block.text, logprobs=[]
+            )
+            yield self._event("content_part.done", block, part=_part(block, block.text))
+        elif self._tool(block).custom:
+            yield self._event("custom_tool_call_input.delta", block, delta=_input(block))
+            yield self._event("custom_tool_call_input.done", block, input=_input(block))
+        else:
+            done = {"name": self._tool(block).name, "arguments": block.text}
+            yield self._event("function_call_arguments.done", block, **done)
+        yield self._item_event("done", block, _status(block))
+
+    def finished(self, outcome: Outcome) -> Iterator[Json]:
+        response = self._final(self.reply.blocks, outcome)
+        yield {"type": f"response.{response['status']}", "response": response}
+
+    def _response(self, status: str) -> Json:
+        return self._echo | {
+            "id": self.id,
+            "object": "response",
+            "created_at": self.created,
+            "model": self.run.model,
+            "status": status,
+            "store": False,
+            "error": None,
+            "incomplete_details": None,
+            "output": [],
+        }
+
+    def _final(self, blocks: list[Block], outcome: Outcome) -> Json:
+        cut_short = outcome.finish == "length"
+        return self._response("incomplete" if cut_short else "completed") | {
+            "incomplete_details": {"reason": "max_output_tokens"} if cut_short else None,
+            "output": [self._item(block, _status(block)) for block in blocks],
+            "usage": {
+                "input_tokens": outcome.prompt_tokens,
+                "input_tokens_details": {
+                    "cached_tokens": outcome.cached_tokens,
+                    "cache_write_tokens": 0,
+                },
+                "output_tokens": outcome.completion_tokens,
+                "output_tokens_details": {"reasoning_tokens": outcome.reasoning_tokens},
+                "total_tokens": outcome.prompt_tokens + outcome.completion_tokens,
+            },
+            "thinkcap": report(outcome),
+        }
+
+    def _tool(self, block: Block) -> ToolName:
+        return self._tools.get(block.name) or ToolName(block.name)
+
+    def _item_id(self, block: Block) -> str:
+        return f"{_ID_PREFIXES[block.kind]}_{self.id.removeprefix(self.id_prefix)}_{block.index}"
+
+    def _item(self, block: Block, status: str) -> Json:
+        item = {"id": self._item_id(block), "status": status}
+        empty = status == "in_progress"
+        if block.kind != "call":
+            content = [] if empty else [_part(block, block.text)]
+            if block.kind == "thought":
+                return item | {"type": "reasoning", "summary": [], "content": content}
+            return item | {"type": "message", "role": "assistant", "content": content}
+        tool = self._tool(block)
+        item |= {"call_id": block.call_id, "name": tool.name}
+        if tool.namespace:
+            item["namespace"] = tool.namespace
+        if tool.custom:
+            return item | {"type": "custom_tool_call", "input": "" if empty else _input(block)}
+        return item | {"type": "function_call", "arguments": "" if empty else block.text}
+
+    def _item_event(self, stage: str, block: Block, status: str) -> Json:
+        kind = f"response.output_item.{stage}"
+        return {"type": kind, "output_index": block.index, "item": self._item(block, status)}
+
+    def _event(self, kind: str, block: Block, **fields: object) -> Json:
+        place = {"item_id": self._item_id(block), "output_index": block.index}
+        part = {} if block.kind == "call" else {"content_index": 0}
+        return {"type": f"response.{kind}", **place, **part, **fields}
+
+
+def _status(block: Block) -> str:
+    return "completed" if block.whole else "incomplete"
+
+
+def _part(block: Block, text: str) -> Json:
+    part: Json = {"type": _TEXT_TYPES[block.kind], "text": text}
+    return part if block.kind == "thought" else part | {"annotations": [], "logprobs": []}
+
+
+def _input(block: Block) -> str:
+    with suppress(ValueError, KeyError):
+        return mended(str(json.loads(block.text)["input"]))
+    return block.text

@@ -1,0 +1,73 @@
+"""The fields that go on to the engine."""
+
+from collections.abc import Collection
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field
+
+from thinkcap.core import seeds
+from thinkcap.core.values import Count, Integer, Number, Numeric
+from thinkcap.dialects import thinking
+from thinkcap.dialects.wire import Wire, validate
+from thinkcap_backends.leg import Json
+
+# These steer a leg, so a client's values would break the turn.
+_OURS = frozenset(
+    """prompt n_predict max_tokens max_completion_tokens n n_cmpl stop stream stream_options echo
+    grammar json_schema response_fields return_tokens return_progress verbose timings_per_token
+    sse_ping_interval preserved_tokens generation_prompt logprobs n_keep n_discard model messages
+    reasoning_control reasoning_budget_start_tag reasoning_budget_end_tag reasoning_budget_end_tags
+    """.split()  # noqa: SIM905
+)
+
+Bias = Annotated[Number | Literal[False], Field(union_mode="left_to_right")]
+
+
+class _Sampling(Wire):
+    """Those that we know are checked here, so that every engine takes and refuses the same."""
+
+    model_config = ConfigDict(extra="allow")
+
+    seed: Annotated[int, Numeric] | None = None
+    temperature: Number | None = None
+    dynatemp_range: Number | None = None
+    dynatemp_exponent: Number | None = None
+    top_k: Integer | None = None
+    top_p: Number | None = None
+    min_p: Number | None = None
+    typical_p: Number | None = None
+    top_n_sigma: Number | None = None
+    xtc_probability: Number | None = None
+    xtc_threshold: Number | None = None
+    min_keep: Count | None = None
+    repeat_last_n: Integer | None = None
+    repeat_penalty: Annotated[Number, Field(gt=0)] | None = None
+    presence_penalty: Number | None = None
+    frequency_penalty: Number | None = None
+    dry_multiplier: Number | None = None
+    dry_base: Number | None = None
+    dry_allowed_length: Count | None = None
+    dry_penalty_last_n: Integer | None = None
+    dry_sequence_breakers: list[str] | None = None
+    mirostat: Annotated[Count, Field(le=2)] | None = None
+    mirostat_tau: Number | None = None
+    mirostat_eta: Number | None = None
+    adaptive_target: Number | None = None
+    adaptive_decay: Number | None = None
+    samplers: list[str] | str | None = None
+    ignore_eos: bool | None = None
+    n_probs: Annotated[Count, Field(le=100)] | None = None
+    logit_bias: dict[str, Bias] | list[tuple[int | str, Bias]] | None = None
+
+
+def read_sampling(body: Json, understood: Collection[str]) -> Json:
+    """All that neither the dialect nor we have a use for, known to us or not."""
+    rest = {
+        name: value
+        for name, value in body.items()
+        if name not in understood and name not in _OURS and name not in thinking.FIELDS
+    }
+    sampling = validate(_Sampling, rest).model_dump(exclude_none=True)
+    if (seed := sampling.pop("seed", -1)) not in (-1, seeds.RANDOM_SEED):
+        sampling["seed"] = seeds.in_range(seed)
+    return sampling

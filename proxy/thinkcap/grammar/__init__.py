@@ -1,1 +1,0 @@
-"""GBNF grammars that keep answers and tool calls valid."""

@@ -1,0 +1,64 @@
+"""A cursor over text that is still arriving. Its methods yield when they need more."""
+
+from collections.abc import Callable, Generator
+from typing import TypeVar
+
+from thinkcap.model.families.scanner import Scanner
+
+T = TypeVar("T")
+Step = Generator[None, None, T]
+
+
+class Mismatch(Exception):
+    """The text is not what the syntax allows."""
+
+
+class Cursor:
+    def __init__(self) -> None:
+        self.text = ""
+        self.position = 0
+        self.ended = False
+
+    def forget(self) -> None:
+        """Drop what has been read, so that a long text costs no more per piece."""
+        self.text, self.position = self.text[self.position :], 0
+
+    def peek(self) -> Step[str]:
+        """The next character, or nothing at the end."""
+        while self.position == len(self.text) and not self.ended:
+            yield
+        return self.text[self.position : self.position + 1]
+
+    def take_while(self, fits: Callable[[str], bool]) -> Step[str]:
+        start = self.position
+        while (character := (yield from self.peek())) and fits(character):
+            self.position += 1
+        return self.text[start : self.position]
+
+    def accept(self, literal: str) -> Step[bool]:
+        """Read `literal` whatever white space it comes with, or stay put."""
+        start = self.position
+        for wanted in "".join(literal.split()):
+            yield from self.take_while(str.isspace)
+            if (yield from self.peek()) != wanted:
+                self.position = start
+                return False
+            self.position += 1
+        return True
+
+    def expect(self, literal: str) -> Step[None]:
+        if not (yield from self.accept(literal)):
+            raise Mismatch
+
+    def stream_until(self, ends: Scanner, sink: Callable[[str], None]) -> Step[None]:
+        """Pass text on as it comes, up to one of `ends`, which is read too."""
+        while True:
+            plain, end, self.text = ends.split(self.text[self.position :], final=self.ended)
+            self.position = 0
+            if plain:
+                sink(plain)
+            if end:
+                return
+            if self.ended:
+                raise Mismatch
+            yield

@@ -1,0 +1,63 @@
+"""Which markers count in which part of a response."""
+
+import re
+from collections.abc import Iterable
+from enum import Enum, auto
+
+from thinkcap.model.alphabet import Alphabet
+from thinkcap.model.families.family import Family
+from thinkcap.model.families.scanner import Scanner
+from thinkcap_backends.constraints.syntax import Syntax
+
+
+class Zone(Enum):
+    BETWEEN = auto()
+    """Before the thinking, or after it and before the answer."""
+    THOUGHT = auto()
+    DRAFT = auto()
+    """A tool call that opened inside the thinking."""
+    ANSWER = auto()
+    CALL = auto()
+    LITERAL = auto()
+    """An answer that a grammar constrains, in which nothing is a marker."""
+
+
+class Role(Enum):
+    START = auto()
+    END = auto()
+    ANSWER = auto()
+    CALL = auto()
+    IGNORED = auto()
+
+
+class Markers:
+    def __init__(self, alphabet: Alphabet, family: Family | None, syntax: Syntax | None) -> None:
+        self.alphabet = alphabet
+        self.channels = bool(family and family.header)
+        texts: dict[Role, Iterable[str]] = {Role.CALL: syntax.openers if syntax else ()}
+        if family:
+            texts |= {
+                Role.IGNORED: filter(None, (family.header, *family.ignored)),
+                Role.ANSWER: family.answers,
+                Role.START: [family.start_marker],
+                Role.END: [family.end_marker],
+            }
+        self.roles = {alphabet.mark(text): role for role, own in texts.items() for text in own}
+
+        # On a channel format a message runs to its end, and nothing else can open inside it.
+        inside = {Role.END} if self.channels else {Role.START, Role.END, Role.CALL}
+        active = {
+            Zone.BETWEEN: set(Role),
+            Zone.THOUGHT: inside,
+            Zone.DRAFT: {Role.END},
+            Zone.ANSWER: inside | {Role.IGNORED},
+            Zone.CALL: {Role.END} if self.channels else set(),
+            Zone.LITERAL: set(),
+        }
+        self.scanners = {
+            zone: Scanner(marker for marker, role in self.roles.items() if role in roles)
+            for zone, roles in active.items()
+        }
+        initials = "".join({re.escape(marker[0]) for marker in self.roles})
+        self.is_plain = re.compile(f"[^\\n{initials}]*").fullmatch
+        """Whether a text can be no part of a marker, or of the newlines around one."""

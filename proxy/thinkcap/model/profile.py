@@ -1,0 +1,111 @@
+"""What we work out once for each model: its family, its markers and what we insert."""
+
+import asyncio
+from collections import OrderedDict
+from dataclasses import replace
+
+import structlog
+
+from thinkcap.model.alphabet import Alphabet
+from thinkcap.model.families.detect import EFFORTS, Traits, detect
+from thinkcap.model.families.family import Family
+from thinkcap.model.markers import Markers
+from thinkcap.model.prompt.forks import Forks
+from thinkcap.model.prompt.guard import Guard, fragments
+from thinkcap.model.script import Insert, Script
+from thinkcap_backends.protocol import Engine, ModelCard
+
+_WRAP_UPS_KEPT = 64
+
+log = structlog.get_logger()
+
+
+class Profile:
+    def __init__(self, card: ModelCard, traits: Traits) -> None:
+        vocabulary, family, syntax = card.vocabulary, traits.family, traits.syntax
+        control = {vocabulary.special[token] for token in vocabulary.control}
+        self.warning: str | None = None
+        """Why a budget cannot be enforced."""
+        if family is None:
+            self.warning = (
+                "no budget is enforced, because the model's template shows no thinking; "
+                "if it does think, pass --family"
+            )
+        elif card.mode == "text" and any(s in m for s in control for m in family.markers[:2]):
+            self.warning = (
+                "no budget is enforced, because this server's text leaves out the model's "
+                "markers; use llama-server or --model"
+            )
+            family = None
+        self.traits = traits
+        self.family = family
+        self.script: Script | None = None
+
+        written = [*(family.markers if family else ()), *(syntax.openers if syntax else ())]
+        alphabet = Alphabet(vocabulary, written)
+        self.markers = Markers(alphabet, family, None)
+        self.markers_with_calls = Markers(alphabet, family, syntax)
+        shaping = card.template + "\0".join(written)
+        spellings = control | {text for text in vocabulary.special_ids if text in shaping}
+        # On a channel format the markers include those that open a turn.
+        in_content = [] if family and family.header else written
+        self.guard = Guard(spellings, [*in_content, syntax.tail if syntax else ""])
+        self.forks = Forks(vocabulary, traits.user_opening, traits.tool_opening)
+        self._wrap_ups: OrderedDict[str, Insert] = OrderedDict()
+
+    @classmethod
+    async def learn(cls, engine: Engine, family: Family | None) -> "Profile":
+        """`family` overrides detection."""
+        card = engine.card
+        traits = await asyncio.to_thread(detect, card.template, card.vocabulary.special_ids)
+        profile = cls(card, replace(traits, family=family, thinks=True) if family else traits)
+        if profile.family:
+            profile.script = await Script.write(
+                profile.family, lambda text: engine.tokenize([text], continues=True)
+            )
+        log.info(
+            "model",
+            name=card.name,
+            device=card.device,
+            context=card.context,
+            slots=engine.slots.count,
+            mode=card.mode,
+            family=profile.family and profile.family.name,
+            tool_syntax=traits.syntax and traits.syntax.name,
+        )
+        if profile.warning:
+            log.warning(profile.warning, model=card.name)
+        return profile
+
+    async def script_with(self, wrap_up: str, engine: Engine) -> Script | None:
+        if self.script is None or not wrap_up:
+            return self.script
+        if (insert := self._wrap_ups.get(wrap_up)) is None:
+            text = wrap_up if wrap_up[0].isspace() else f"\n\n{wrap_up}"
+            ids = await engine.tokenize(fragments(self.guard.text(text)), continues=True)
+            insert = self._wrap_ups[wrap_up] = Insert(text, ids)
+            if len(self._wrap_ups) > _WRAP_UPS_KEPT:
+                self._wrap_ups.popitem(last=False)
+        return replace(self.script, wrap_up=insert)
+
+    def effort_variables(self, effort: str | None) -> dict[str, str]:
+        """The nearest level that the template accepts, for templates that read one."""
+        if effort not in EFFORTS or not self.traits.efforts:
+            return {}
+        wanted = EFFORTS.index(effort)
+        nearest = min(self.traits.efforts, key=lambda level: abs(EFFORTS.index(level) - wanted))
+        return dict.fromkeys(self.traits.effort_variables, nearest)
+
+
+class Profiles:
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, Family | None], Profile] = {}
+        self._learning = asyncio.Lock()
+
+    async def of(self, engine: Engine, family: Family | None) -> Profile:
+        key = engine.card.fingerprint, family
+        if key not in self._known:
+            async with self._learning:
+                if key not in self._known:
+                    self._known[key] = await Profile.learn(engine, family)
+        return self._known[key]

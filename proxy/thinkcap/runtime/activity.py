@@ -1,0 +1,140 @@
+"""The turns that are running, and those that have just ended."""
+
+import asyncio
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Protocol
+
+import structlog
+
+from thinkcap.core.events import Outcome, Reason
+from thinkcap.runtime.ledger import Ledger
+from thinkcap.runtime.metrics import Metrics
+from thinkcap.turn.limits import Limits
+from thinkcap_backends.errors import Failure
+
+_RECENT = 500
+
+log = structlog.get_logger()
+
+
+class Steerable(Protocol):
+    @property
+    def thought_tokens(self) -> int: ...
+    @property
+    def limits(self) -> Limits | None: ...
+    @property
+    def may_think(self) -> bool: ...
+    def cut(self, reason: Reason) -> None: ...
+
+
+@dataclass(eq=False)
+class Run:
+    """One turn, as seen from outside."""
+
+    id: str
+    owner: str = ""
+    model: str = ""
+    build: str | None = None
+    prompt_tokens: int = 0
+    started: float = field(default_factory=time.monotonic)
+    turn: Steerable | None = None
+    ledger: Ledger | None = None
+    outcome: Outcome | None = None
+    _cut_wanted: bool = False
+
+    @property
+    def waiting(self) -> bool:
+        return self.turn is None or (self.ledger is not None and self.ledger.seated_at is None)
+
+    def attach(self, turn: Steerable, ledger: Ledger | None = None) -> None:
+        self.turn, self.ledger = turn, ledger
+        if self._cut_wanted:
+            turn.cut("request")
+
+    def answer_now(self) -> bool:
+        """False if there is no thinking left to end."""
+        if self.turn and not self.turn.may_think:
+            return False
+        self._cut_wanted = True
+        if self.turn:
+            self.turn.cut("request")
+        return True
+
+
+@dataclass(frozen=True)
+class Ended:
+    id: str
+    owner: str
+    model: str
+    seconds: float
+    outcome: Outcome | None
+    problem: str | None
+
+
+class Activity:
+    def __init__(self, metrics: Metrics) -> None:
+        self.running: dict[Run, asyncio.Task[None]] = {}
+        self.recent: deque[Ended] = deque(maxlen=_RECENT)
+        self._metrics = metrics
+        metrics.gauge("running_turns", "Turns that hold a slot", partial(self._count, False))
+        metrics.gauge("queued_turns", "Turns that wait for a slot", partial(self._count, True))
+
+    def _count(self, waiting: bool) -> int:
+        return sum(run.waiting == waiting for run in self.running)
+
+    def find(self, owner: str, response_id: str) -> list[Run]:
+        return [run for run in self.running if (run.owner, run.id) == (owner, response_id)]
+
+    def enter(self, run: Run, task: asyncio.Task[None]) -> None:
+        self.running[run] = task
+        task.add_done_callback(partial(self._leave, run))
+
+    def _leave(self, run: Run, task: asyncio.Task[None]) -> None:
+        del self.running[run]
+        if task.cancelled():
+            self._record(run, "abandoned")
+        elif error := task.exception():
+            self._record(run, error.code if isinstance(error, Failure) else Failure.code)
+        else:
+            self._record(run, None)
+
+    def _record(self, run: Run, problem: str | None) -> None:
+        seconds, outcome, ledger = time.monotonic() - run.started, run.outcome, run.ledger
+        self.recent.append(Ended(run.id, run.owner, run.model, seconds, outcome, problem))
+        if outcome is None:
+            thought = run.turn.thought_tokens if run.turn else 0
+            log.info(
+                "turn", id=run.id, problem=problem, thinking=thought, seconds=round(seconds, 3)
+            )
+            return
+        ledger = ledger or Ledger()
+        times = {
+            "queue_seconds": ledger.seated_at and ledger.seated_at - run.started,
+            "first_token_seconds": ledger.first_token_at and ledger.first_token_at - run.started,
+            "cut_seconds": ledger.cut_seconds,
+            "seconds": seconds,
+        }
+        log.info(
+            "turn",
+            id=run.id,
+            model=run.model,
+            mode=outcome.mode,
+            prompt=outcome.prompt_tokens,
+            cached=outcome.cached_tokens,
+            thinking=outcome.reasoning_tokens,
+            budget=outcome.budget,
+            ended_by=outcome.ended_by,
+            overrun=outcome.overrun,
+            reused=outcome.reused,
+            read=outcome.read,
+            completion=outcome.completion_tokens,
+            finish=outcome.finish,
+            legs=ledger.legs,
+            **{name: value and round(value, 3) for name, value in times.items()},
+        )
+        if outcome.reread:
+            log.warning("read again", id=run.id, tokens=outcome.reread, cause=ledger.reread_cause)
+        self._metrics.count_turn(outcome, ledger.cut_seconds, times["queue_seconds"])

@@ -1,0 +1,121 @@
+"""Runs a turn's legs on an engine. All the awaiting of a turn happens here."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any
+
+from thinkcap.core import seeds
+from thinkcap.core.events import Event, Logprobs
+from thinkcap.runtime.ledger import Ledger
+from thinkcap.turn.machine import Turn
+from thinkcap_backends.errors import EngineError, EngineLost, Rejected
+from thinkcap_backends.gbnf.notation import allowing_only
+from thinkcap_backends.leg import Leg
+from thinkcap_backends.pool import Lease
+from thinkcap_backends.protocol import Seat
+
+Emit = Callable[[list[Event]], None]
+
+_MOST_EMPTY_LEGS = 20
+_PROOF = "~"
+
+
+class Driver:
+    def __init__(
+        self,
+        turn: Turn,
+        lease: Lease,
+        sampling: Mapping[str, Any],
+        emit: Emit,
+        *,
+        forks: tuple[int, ...] = (),
+        lasting: bool = False,
+    ) -> None:
+        self.ledger = Ledger()
+        self._turn = turn
+        self._lease = lease
+        self._sampling = sampling
+        self._emit = emit
+        self._forks, self._lasting = forks, lasting
+        self._resumable = self._newly_seated = True
+
+    async def run(self) -> None:
+        turn = self._turn
+        unchecked_grammar = turn.brief.grammar
+        while not turn.finish:
+            try:
+                async with self._lease.seat(turn.ids) as seat:
+                    self.ledger.seated()
+                    self._newly_seated = True
+                    if unchecked_grammar:
+                        await self._check(seat, unchecked_grammar)
+                        unchecked_grammar = None
+                    await self._run_legs(seat)
+            except EngineLost as loss:
+                if turn.finish:
+                    break
+                if not self._resumable:
+                    raise EngineLost(
+                        f"{loss}, inside an answer that a grammar constrains"
+                    ) from loss
+                await self._lease.replace(loss)
+                self.ledger.moved(len(turn.ids))
+        self._emit(turn.reader.take())
+
+    async def _run_legs(self, seat: Seat) -> None:
+        turn, empty_legs = self._turn, 0
+        while leg := turn.next_leg():
+            self.ledger.begin(after_cut=turn.cut_by is not None)
+            received = 0
+            async with aclosing(seat.generate(self._placed(self._with_sampling(leg)))) as stream:
+                async for tokens in stream:
+                    if turn.finish:  # the engine has missed a stop, so hang up on it
+                        break
+                    now = time.monotonic()
+                    turn.receive(tokens.ids, now)
+                    if turn.wants_stop:
+                        seat.stop()
+                    if not received:
+                        self.ledger.first_token(now)
+                        self._resumable = leg.grammar is None
+                    received += len(tokens.ids)
+                    events = turn.reader.take()
+                    self._emit([*events, Logprobs(tokens.logprobs)] if tokens.logprobs else events)
+            self.ledger.end(seat.report, len(turn.ids), received)
+            empty_legs = 0 if received else empty_legs + 1
+            if empty_legs == _MOST_EMPTY_LEGS:
+                raise EngineError("the engine keeps ending its replies without a token")
+
+    def _placed(self, leg: Leg) -> Leg:
+        """Tell the engine where the leg stands in its conversation."""
+        opens, self._newly_seated = self._newly_seated, False
+        return replace(leg, opens=opens, forks=self._forks, lasting=self._lasting)
+
+    def _with_sampling(self, leg: Leg) -> Leg:
+        sampling, seed = self._sampling, self._sampling.get("seed")
+        # Samplers start afresh with each leg, so one seed would replay the same draws.
+        if seed is not None and self.ledger.legs > 1:
+            position = self._turn.completion_tokens
+            sampling = {**sampling, "seed": seeds.derived(seed, position)}
+        if leg.grammar is not None and "ignore_eos" in sampling:
+            sampling = {**sampling, "ignore_eos": False}  # a whole grammar allows nothing else
+        return replace(leg, sampling=sampling)
+
+    async def _check(self, seat: Seat, grammar: str) -> None:
+        """Have the engine compile a grammar before any thinking is spent.
+
+        The leg reads all of the prompt but its last token, which the turn needs anyway. Older
+        servers ignore a broken grammar, so the token that they make has to prove it.
+        """
+        ids = self._turn.ids[:-1] or self._turn.ids
+        leg = self._placed(Leg(ids, 1, grammar=allowing_only(grammar, _PROOF)))
+        self.ledger.begin(after_cut=False)
+        try:
+            made = [token async for tokens in seat.generate(leg) for token in tokens.ids]
+        except Rejected:
+            made = []
+        self.ledger.end(seat.report, len(ids), 0)
+        if self._lease.engine.card.vocabulary.text(made) != _PROOF:
+            raise Rejected("the engine cannot compile this grammar or schema", param="grammar")

@@ -1,0 +1,61 @@
+"""Prometheus metrics. Every label has a fixed set of values."""
+
+from collections.abc import Callable
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
+
+from thinkcap.core.events import Outcome
+from thinkcap_backends.pool import Pool
+
+_TOKENS = (0, 64, 256, 1024, 4096, 16_384, 65_536)
+_SECONDS = (0.01, 0.05, 0.25, 1, 5, 30, 120, 600)
+
+
+class Metrics:
+    def __init__(self, pool: Pool) -> None:
+        registry = self._registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"thinkcap_{name}", text, labels, registry=registry)
+
+        def histogram(name: str, text: str, buckets: tuple[float, ...]) -> Histogram:
+            return Histogram(f"thinkcap_{name}", text, buckets=buckets, registry=registry)
+
+        self._requests = counter("requests", "HTTP requests", "route", "status")
+        self._turns = counter("turns", "Finished turns, by why thinking ended", "mode", "ended_by")
+        self._overrun = counter("overrun_tokens", "Thinking tokens made after a live cut")
+        self._reread = counter("reread_tokens", "Tokens that an engine read again within a turn")
+        self._thinking = histogram("thinking_tokens", "Thinking tokens of a turn", _TOKENS)
+        self._cut = histogram("cut_seconds", "From a cut to the answer's first token", _SECONDS)
+        self._queued = histogram("queue_seconds", "From a request to its slot", _SECONDS)
+        up = Gauge("thinkcap_upstream_up", "1 if it is ready", ["upstream"], registry=registry)
+        for member in pool.members:
+            up.labels(member.source.name).set_function(
+                lambda member=member: member.problem is None  # type: ignore[misc]
+            )
+
+    def gauge(self, name: str, text: str, read: Callable[[], float]) -> None:
+        Gauge(f"thinkcap_{name}", text, registry=self._registry).set_function(read)
+
+    def count_request(self, route: str, status: int) -> None:
+        self._requests.labels(route, status).inc()
+
+    def count_turn(self, outcome: Outcome, cut: float | None, queued: float | None) -> None:
+        self._turns.labels(outcome.mode, outcome.ended_by or "none").inc()
+        self._overrun.inc(outcome.overrun)
+        self._reread.inc(outcome.reread)
+        self._thinking.observe(outcome.reasoning_tokens)
+        for histogram, seconds in ((self._cut, cut), (self._queued, queued)):
+            if seconds is not None:
+                histogram.observe(seconds)
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)

@@ -1,0 +1,170 @@
+"""A turn on the upstream's own chat route, for what token ids cannot carry."""
+
+import time
+from contextlib import aclosing
+
+from thinkcap.core.events import (
+    Answer,
+    CallArguments,
+    CallEnd,
+    CallStart,
+    Event,
+    Logprobs,
+    Outcome,
+    Reason,
+    Thought,
+)
+from thinkcap.core.jsontext import is_json
+from thinkcap.runtime.driver import Emit
+from thinkcap.runtime.setup import Setup
+from thinkcap.turn.limits import Limits
+from thinkcap.turn.watches import Deadline
+from thinkcap_backends.chat_route import ChatRoute, HandedOn
+from thinkcap_backends.errors import EngineLost
+from thinkcap_backends.leg import Json
+from thinkcap_backends.pool import Lease
+from thinkcap_backends.protocol import Chat, Engine
+
+_SLACK = 2  # the server does not say how many tokens were thinking, and a delta is about one
+
+
+class NativeTurn:
+    """Reads an engine's own chat stream into our events, and works out what its budget did."""
+
+    def __init__(self, setup: Setup, engine: Engine, emit: Emit) -> None:
+        self.thought_tokens = 0
+        self.limits: Limits | None = None
+        self._setup = setup
+        self._engine = engine
+        self._emit = emit
+        self._outcome = Outcome(mode="native")
+        self._thought: list[str] = []
+        self._call: list[str] = []
+        self._answering = self._called = self._finished = False
+        self._wanted_cut: Reason | None = None
+
+    @property
+    def may_think(self) -> bool:
+        return not self._answering and self._route.can_cut
+
+    @property
+    def _route(self) -> ChatRoute:
+        assert self._engine.chat_route
+        return self._engine.chat_route
+
+    def cut(self, reason: Reason) -> None:
+        self._wanted_cut = self._wanted_cut or reason
+
+    async def run(self, lease: Lease | None = None) -> Outcome:
+        """With a lease the turn waits in the pool's queue, and may end up on another engine."""
+        setup, engine = self._setup, self._engine
+        request, seconds = setup.request, setup.terms.deadline
+        rendered = await engine.render(Chat(request.messages, request.tools, setup.variables))
+        prompt_tokens = len(await engine.tokenize([rendered]))
+        limits = self.limits = setup.limits(prompt_tokens)
+        # The chat route cannot pause, so it claims a slot's fair share of a shared context.
+        room = prompt_tokens + min(
+            limits.max_tokens, engine.card.context // (engine.slots.count + 1)
+        )
+        if lease:
+            await lease.wait_for_room(room)
+            engine = self._engine = lease.engine
+        deadline = None if seconds is None else Deadline(seconds)
+        async with aclosing(self._route.stream(self._handed_on(limits), room)) as stream:
+            async for chunks in stream:
+                self._emit([event for chunk in chunks for event in self._read(chunk)])
+                if not self._thought or self._answering or self._outcome.ended_by:
+                    continue
+                if deadline and deadline.fires(0, time.monotonic()):
+                    self.cut(deadline.reason)
+                wanted = self._wanted_cut if self._route.can_cut else None
+                if wanted and await self._route.cut(chunks[0]["id"]):
+                    self._outcome.ended_by = wanted
+        if not self._finished:
+            raise EngineLost(f"upstream {engine.card.device} ended a stream half way")
+        if limits.grace or limits.floor or (deadline and not self._route.can_cut):
+            self._outcome.warning = "grace, min_tokens or the deadline could not be handed on"
+        await self._count_thinking(limits)
+        return self._outcome
+
+    def _handed_on(self, limits: Limits) -> HandedOn:
+        request = self._setup.request
+        # llama-server takes no named choice, so it is offered only that tool.
+        tools = [t for t in request.tools if request.tool_name in (None, t["function"]["name"])]
+        return HandedOn(
+            messages=list(request.messages),
+            variables=self._setup.variables,
+            sampling=request.sampling,
+            stop=request.stop,
+            max_tokens=max(limits.max_tokens, 1),
+            budget=limits.thinking,
+            wrap_up=self._setup.terms.wrap_up,
+            tools=tools,
+            tool_choice=request.tool_choice,
+            parallel_calls=request.parallel_calls,
+            schema=request.schema,
+            grammar=request.grammar,
+        )
+
+    def _read(self, chunk: Json) -> list[Event]:
+        outcome = self._outcome
+        if usage := chunk.get("usage"):
+            outcome.prompt_tokens = usage["prompt_tokens"]
+            outcome.completion_tokens = usage["completion_tokens"]
+        if timings := chunk.get("timings"):
+            outcome.timings, outcome.cached_tokens = timings, timings.get("cache_n", 0)
+        events: list[Event] = []
+        for choice in chunk.get("choices", ()):
+            events += self._read_delta(choice["delta"])
+            if logprobs := choice.get("logprobs"):
+                events.append(Logprobs(logprobs["content"]))
+            if finish := choice.get("finish_reason"):
+                events += self._end_call(cut_short=finish == "length")
+                outcome.finish = "stop" if finish == "tool_calls" and not self._called else finish
+                self._finished = True
+        return events
+
+    def _read_delta(self, delta: Json) -> list[Event]:
+        events: list[Event] = []
+        if thought := delta.get("reasoning_content"):
+            self._thought.append(thought)
+            self.thought_tokens += 1
+            events.append(Thought(thought))
+        if answer := delta.get("content"):
+            self._answering = True
+            events.append(Answer(answer))
+        for call in delta.get("tool_calls") or ():
+            function, self._answering = call.get("function", {}), True
+            if "name" in function:
+                events += self._end_call()
+                events.append(CallStart(call["id"], function["name"]))
+                self._call = [function["name"]]
+            if function.get("arguments"):
+                self._call.append(function["arguments"])
+                events.append(CallArguments(function["arguments"]))
+        return events
+
+    def _end_call(self, *, cut_short: bool = False) -> list[Event]:
+        """The server reports a call even if a stop string broke it off. Ours is text then."""
+        call, self._call = self._call, []
+        if not call:
+            return []
+        if cut_short or not is_json("".join(call[1:]) or "{}"):
+            return [Answer("".join(call))]
+        self._called = True
+        return [CallEnd()]
+
+    async def _count_thinking(self, limits: Limits) -> None:
+        outcome, wrap_up = self._outcome, self._setup.terms.wrap_up
+        whole = "".join(self._thought).rstrip()
+        thought = whole.removesuffix(wrap_up.strip()).rstrip()
+        recount = len(await self._engine.tokenize([thought], continues=True)) if thought else 0
+        outcome.reasoning_tokens = min(recount, outcome.completion_tokens)
+        outcome.budget = limits.thinking
+        near = abs(self.thought_tokens - limits.thinking) <= _SLACK
+        if thought and not outcome.ended_by:
+            outcome.ended_by = limits.reason if thought != whole or near else "model"
+        if outcome.ended_by == limits.reason:
+            outcome.reasoning_tokens = limits.thinking
+        elif self.thought_tokens > limits.thinking + _SLACK:
+            outcome.warning = "the upstream's own budget did not hold on this model"

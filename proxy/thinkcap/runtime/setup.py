@@ -1,0 +1,139 @@
+"""Makes the turn for a request."""
+
+import secrets
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from thinkcap.config.terms import Terms
+from thinkcap.core.request import Request
+from thinkcap.model.profile import Profile
+from thinkcap.model.prompt.build import Prompt
+from thinkcap.turn.limits import Limits
+from thinkcap.turn.machine import Turn
+from thinkcap.turn.reader import Reader
+from thinkcap.turn.state import Brief
+from thinkcap.turn.watches import Deadline, Loop, Watch
+from thinkcap_backends.constraints.kinds import (
+    AnyText,
+    Choice,
+    ClientGrammar,
+    Compiled,
+    Constraint,
+    Schema,
+    Unsupported,
+)
+from thinkcap_backends.constraints.tools import Toolset
+from thinkcap_backends.errors import Rejected
+from thinkcap_backends.protocol import Engine, ModelCard
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A request, and what the model and the server's settings make of it."""
+
+    request: Request
+    terms: Terms
+    engine: Engine
+    profile: Profile
+
+    @property
+    def variables(self) -> dict[str, object]:
+        """For the chat template."""
+        variables = {**self.request.variables, **self.profile.effort_variables(self.terms.effort)}
+        if not Limits(
+            self.request.max_tokens or self.engine.card.context, self.terms.budget
+        ).thinking:
+            variables["enable_thinking"] = False
+        return variables
+
+    @property
+    def warning(self) -> str | None:
+        """What the request asks for that its turn cannot enforce."""
+        warnings = [self.profile.warning if self.terms.budget is not None else None]
+        if keywords := self.answer and self.answer.unenforced:
+            warnings.append(f"the answer was not held to the schema's {', '.join(keywords)}")
+        return "; ".join(filter(None, warnings)) or None
+
+    def limits(self, prompt_tokens: int) -> Limits:
+        card, terms = self.engine.card, self.terms
+        room = card.context - prompt_tokens
+        max_tokens = min(self.request.max_tokens or card.max_tokens or room, room)
+        return Limits(max_tokens, terms.budget, terms.grace, terms.floor)
+
+    async def turn(self, prompt: Prompt) -> Turn:
+        request, profile, card = self.request, self.profile, self.engine.card
+        tools = self._tools()
+        brief = Brief(
+            prompt.ids,
+            card.vocabulary,
+            self.limits(len(prompt.ids)),
+            script=await profile.script_with(self.terms.wrap_up, self.engine),
+            expects_thought=prompt.expects_thought,
+            grammar=self.answer.grammar if self.answer else None,
+            tools=tools,
+            stop=request.stop,
+            banned=self._banned(card),
+            watches=self._watches(),
+        )
+        reader = Reader(
+            profile.markers_with_calls if tools else profile.markers,
+            prompt.zone,
+            stop=request.stop,
+            tools=tools,
+            new_id=partial(_call_id, tools.syntax.id_length if tools else None),
+        )
+        return Turn(brief, reader)
+
+    def _watches(self) -> list[Watch]:
+        watches: list[Watch] = [Loop()] if self.terms.loop else []
+        if self.terms.deadline is not None:
+            watches.append(Deadline(self.terms.deadline))
+        return watches
+
+    def _tools(self) -> Toolset | None:
+        request, syntax = self.request, self.profile.traits.syntax
+        if not request.tools or request.tool_choice == "none" or syntax is None:
+            return None
+        schemas = {
+            function["name"]: function["parameters"]
+            for function in (tool["function"] for tool in request.tools)
+            if request.tool_name in (None, function["name"])
+        }
+        return Toolset(syntax, schemas, request.parallel_calls and not request.tool_name)
+
+    @cached_property
+    def answer(self) -> Compiled | None:
+        """What holds all that follows the thinking, in this engine's notation."""
+        constraint = self._constraint()
+        try:
+            return self.engine.compile(constraint) if constraint else None
+        except Unsupported as error:
+            raise Rejected(
+                f"response_format: the schema cannot be compiled: {error}", param="response_format"
+            ) from error
+
+    def _constraint(self) -> Constraint | None:
+        request, family, card = self.request, self.profile.family, self.engine.card
+        tools, special = self._tools(), card.vocabulary.special_ids if card.mode == "ids" else {}
+        if tools and request.tool_choice == "required":
+            return Choice(tools, special)
+        if tools and request.schema is not None:
+            return Choice(tools, special, request.schema, family.answer if family else "")
+        if request.schema is not None:
+            return Schema(request.schema)
+        if request.grammar:
+            return ClientGrammar(request.grammar)
+        # On a channel format no single token opens a call, so banning one cannot rule calls out.
+        return AnyText() if request.tools and not tools and self.profile.markers.channels else None
+
+    def _banned(self, card: ModelCard) -> tuple[int, ...]:
+        """With `tool_choice: none` the model still sees the tools, but cannot open a call."""
+        syntax, special = self.profile.traits.syntax, card.vocabulary.special_ids
+        if not (self.request.tools and self.request.tool_choice == "none" and syntax):
+            return ()
+        return tuple(special[opener] for opener in syntax.openers if opener in special)
+
+
+def _call_id(length: int | None) -> str:
+    digits = secrets.token_hex(12)
+    return digits[:length] if length else f"call_{digits}"

@@ -1,0 +1,1 @@
+"""HTTP: routes, access, streams, pass-through and the dashboard. Internal."""

@@ -1,0 +1,83 @@
+"""Who may use the proxy: keys, web origins and Host names."""
+
+import hashlib
+import hmac
+import ipaddress
+from urllib.parse import urlsplit
+
+from aiohttp import web
+
+from thinkcap.config.settings import Settings
+from thinkcap.dialects.errors import Forbidden, Unauthorized
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+class Access:
+    def __init__(self, settings: Settings) -> None:
+        # Digests have one length, so comparing them does not even reveal a key's.
+        self._keys = [_digest(key) for key in settings.api_key]
+        self._origins = {origin.rstrip("/") for origin in settings.allow_origin}
+        self._hosts = {_host_name(host) for host in settings.allow_host}
+        self._guards_host = not self._keys and is_loopback(settings.host)
+
+    def owner(self, http: web.Request) -> str:
+        """Stands for the request's key, without giving it away."""
+        if not self._keys:
+            return ""
+        scheme, _, bearer = http.headers.get("Authorization", "").partition(" ")
+        offered = [bearer if scheme.lower() == "bearer" else "", http.headers.get("x-api-key", "")]
+        matches = [
+            f"key {number}"
+            for digest in map(_digest, offered)
+            for number, key in enumerate(self._keys)
+            if hmac.compare_digest(digest, key)
+        ]
+        if not matches:
+            raise Unauthorized("send a valid key, as a bearer token or in x-api-key")
+        return matches[0]
+
+    def allowed_origin(self, http: web.Request) -> str | None:
+        origin = http.headers.get("Origin")
+        return origin if origin and self._origins & {"*", origin.lower()} else None
+
+    def check_browser(self, http: web.Request) -> None:
+        headers = http.headers
+        origin, site = headers.get("Origin"), headers.get("Sec-Fetch-Site")
+        browser = origin or site or headers.get("User-Agent", "").startswith("Mozilla/")
+        if browser and self._guards_host:
+            self._check_host(_host_name(http.host))
+        if self.allowed_origin(http) or site == "same-origin":
+            return
+        if origin and origin.partition("://")[2].lower() != http.host.lower():
+            raise Forbidden(f"this web origin is not allowed: pass --allow-origin {origin}")
+        embedded = (
+            site in ("cross-site", "same-site") and headers.get("Sec-Fetch-Mode") != "navigate"
+        )
+        if embedded and not origin:
+            raise Forbidden("a page on another origin needs a CORS request and --allow-origin")
+
+    def _check_host(self, name: str) -> None:
+        """A foreign name that resolves to loopback would give its site's pages our origin."""
+        if self._hosts & {"*", name} or name == "localhost" or name.endswith(".localhost"):
+            return
+        try:
+            ipaddress.ip_address(name)
+        except ValueError:
+            raise Forbidden(f"this Host name is not allowed: pass --allow-host {name}") from None
+
+
+def _digest(key: str) -> bytes:
+    return hashlib.sha256(key.strip().encode(errors="replace")).digest()
+
+
+def _host_name(host: str) -> str:
+    try:
+        return urlsplit(host if "//" in host else f"//{host}").hostname or ""
+    except ValueError:
+        return ""

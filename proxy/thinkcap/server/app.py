@@ -1,0 +1,173 @@
+"""The routes."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
+
+from aiohttp import web
+
+from thinkcap.dialects import chat, completions
+from thinkcap.dialects.dialect import Order
+from thinkcap.dialects.errors import QueueFull, ShuttingDown, WrongMethod
+from thinkcap.dialects.messages import reader as messages
+from thinkcap.dialects.responses import reader as responses
+from thinkcap.dialects.wire import MOST_BYTES, Wire, parse_json, read_bytes, validate
+from thinkcap.runtime.activity import Activity
+from thinkcap.runtime.metrics import Metrics
+from thinkcap.runtime.service import Service
+from thinkcap.server import dashboard
+from thinkcap.server.access import Access
+from thinkcap.server.exchange import Exchange, json_response
+from thinkcap.server.gate import Gate
+from thinkcap.server.passthrough import Passthrough
+from thinkcap_backends.errors import EngineLost, NotFound, UnknownModel
+from thinkcap_backends.leg import Json
+
+Dialect = Callable[[Json], Order]
+
+_DIALECTS: dict[str, Dialect] = {
+    "/v1/chat/completions": chat.read,
+    "/chat/completions": chat.read,
+    "/v1/completions": completions.read,
+    "/v1/responses": responses.read,
+    "/responses": responses.read,
+    "/v1/messages": messages.read,
+}
+_COUNTERS: dict[str, Dialect] = {
+    "/v1/messages/count_tokens": messages.read,
+    "/v1/responses/input_tokens": responses.read,
+    "/v1/chat/completions/input_tokens": chat.read,
+}
+_LARGE_BODY = 1 << 20
+
+
+class _Control(Wire):
+    id: str
+    action: Literal["reasoning_end"]
+
+
+class App:
+    def __init__(self, service: Service) -> None:
+        self.closing = False
+        self._service = service
+        self._pool = service.pool
+        self._access = Access(service.settings)
+        self._passthrough = Passthrough(service.pool, service.settings.allow_route)
+        self._metrics = Metrics(service.pool)
+        self.activity = Activity(self._metrics)
+
+    @property
+    def work(self) -> list[asyncio.Task[Any]]:
+        """The turns and the passed-through requests that are running."""
+        return [*self.activity.running.values(), *self._passthrough.running]
+
+    def application(self) -> web.Application:
+        gate = Gate(self._access, self._metrics)
+        application = web.Application(middlewares=[gate.middleware], client_max_size=MOST_BYTES)
+        application.on_response_prepare.append(gate.add_headers)
+        application.add_routes(
+            [
+                *(web.post(path, partial(self._generate, d)) for path, d in _DIALECTS.items()),
+                *(web.post(path, partial(self._count, d)) for path, d in _COUNTERS.items()),
+                web.post("/v1/chat/completions/control", self._control),
+                *(web.get(path, self._models) for path in ("/v1/models", "/models")),
+                web.get("/v1/models/{name:.+}", self._model),
+                *(web.get(path, self._health) for path in ("/health", "/v1/health")),
+                web.get("/ready", self._ready),
+                web.get("/metrics", self._export_metrics),
+                *(web.get(path, dashboard.page) for path in ("/thinkcap", "/thinkcap/")),
+                web.get("/thinkcap/state", self._state),
+                web.route("*", "/{other:.*}", self._other),
+            ]
+        )
+        return application
+
+    async def _generate(self, dialect: Dialect, http: web.Request) -> web.StreamResponse:
+        order = await self._order(dialect, http)
+        slots = sum(
+            member.engine.slots.count if member.engine else 1 for member in self._pool.members
+        )
+        most = self._service.settings.max_queue
+        if (
+            self.activity.running
+            and len(self.activity.running) + len(order.requests) > slots + most
+        ):
+            raise QueueFull(f"the queue of {most} turns is full: try again, or raise --max-queue")
+        owner = self._access.owner(http)
+        return await Exchange(order, owner, self._service, self.activity).respond(http)
+
+    async def _count(self, dialect: Dialect, http: web.Request) -> web.Response:
+        request = (await self._order(dialect, http)).requests[0]
+        tokens = await self._service.count_tokens(replace(request, owner=self._access.owner(http)))
+        return json_response({"input_tokens": tokens})
+
+    async def _order(self, dialect: Dialect, http: web.Request) -> Order:
+        data = await read_bytes(http)
+        if len(data) > _LARGE_BODY:
+            order = await asyncio.to_thread(lambda: dialect(parse_json(data)))
+        else:
+            order = dialect(parse_json(data))
+        self._refuse_if_closing()
+        return order
+
+    async def _control(self, http: web.Request) -> web.Response:
+        body = validate(_Control, parse_json(await read_bytes(http)))
+        runs = self.activity.find(self._access.owner(http), body.id)
+        if [run for run in runs if run.answer_now()]:
+            return json_response({"success": True})
+        cause = "its thinking cannot be ended now" if runs else "no active completion for this id"
+        return json_response({"success": False, "message": cause})
+
+    async def _models(self, http: web.Request) -> web.StreamResponse:
+        first, *others = self._pool.members
+        if first.http and not others:
+            return await self._passthrough.forward(http)
+        if not self._pool.models:
+            raise EngineLost(first.problem or "no upstream lists a model")
+        return json_response({"object": "list", "data": self._pool.models})
+
+    async def _model(self, http: web.Request) -> web.Response:
+        name, models = http.match_info["name"], self._pool.models
+        found = [model for model in models if model["id"] == name or len(models) == 1]
+        if not found:
+            raise UnknownModel(f"there is no model {name!r}", param="model")
+        return json_response(found[0])
+
+    async def _health(self, _: web.Request) -> web.Response:
+        return json_response({"status": "ok"})
+
+    async def _ready(self, _: web.Request) -> web.Response:
+        if self._pool.ready and not self.closing:
+            return json_response({"status": "ok"})
+        problems = [member.problem for member in self._pool.members if member.problem]
+        state = "shutting down" if self.closing else "unavailable"
+        # No key is needed here, so an upstream's address is shown only where none is anywhere.
+        detail = {} if self._service.settings.api_key else {"problems": problems}
+        return json_response({"status": state, **detail}, 503)
+
+    async def _export_metrics(self, _: web.Request) -> web.Response:
+        headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+        return web.Response(body=self._metrics.render(), headers=headers)
+
+    async def _state(self, http: web.Request) -> web.Response:
+        return json_response(dashboard.state(self.activity, self._pool, self._access.owner(http)))
+
+    async def _other(self, http: web.Request) -> web.StreamResponse:
+        if http.path in _DIALECTS or http.path in _COUNTERS:
+            raise WrongMethod(f"{http.path} takes POST, not {http.method}")
+        if not self._passthrough.is_open(http) and (meant := _route_meant_by(http.path)):
+            raise NotFound(f"there is no route {http.path}; for {meant}, check the base URL")
+        self._refuse_if_closing()
+        return await self._passthrough.handle(http)
+
+    def _refuse_if_closing(self) -> None:
+        if self.closing:
+            raise ShuttingDown("the proxy is shutting down: try again in a moment")
+
+
+def _route_meant_by(path: str) -> str | None:
+    """A wrong base URL gives a slash or a `/v1` too many, or too few."""
+    route = "/".join(["/v1", *(part for part in path.split("/") if part not in ("", "v1"))])
+    return route if route in (*_DIALECTS, *_COUNTERS, "/v1/models") else None

@@ -1,0 +1,97 @@
+"""What every request passes: an id, the access checks, and one way to answer a failure."""
+
+import re
+import secrets
+
+import structlog
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from thinkcap.dialects.errors import TooSlow, WrongMethod, anthropic_error, openai_error
+from thinkcap.runtime.metrics import Metrics
+from thinkcap.server.access import Access
+from thinkcap.server.exchange import json_response
+from thinkcap.server.passthrough import is_web_ui
+from thinkcap_backends.errors import Failure
+
+_PROBES = ("/health", "/v1/health", "/ready")
+_PUBLIC = (*_PROBES, "/thinkcap", "/thinkcap/")  # the page holds no data, and asks for the key
+_USABLE_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
+_RETRY_AFTER_SECONDS = "5"
+_HUNG_UP = 499
+
+log = structlog.get_logger()
+
+
+class Gate:
+    def __init__(self, access: Access, metrics: Metrics) -> None:
+        self._access = access
+        self._metrics = metrics
+
+    @web.middleware
+    async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        given = request.headers.get("X-Request-Id", "")
+        request_id = given if _USABLE_ID.fullmatch(given) else secrets.token_hex(8)
+        status = _HUNG_UP
+        with structlog.contextvars.bound_contextvars(request_id=request_id):
+            try:
+                response = await self._answer(request, handler)
+                status = response.status
+            except ConnectionError:
+                response = web.Response(status=_HUNG_UP)
+            finally:
+                resource = request.match_info.route.resource
+                self._metrics.count_request(resource.canonical if resource else "other", status)
+        response.headers["X-Request-Id"] = request_id
+        return response
+
+    async def add_headers(self, http: web.Request, response: web.StreamResponse) -> None:
+        """Runs just before any response's headers go out, which for a stream is early."""
+        if request_id := structlog.contextvars.get_contextvars().get("request_id"):
+            response.headers["X-Request-Id"] = request_id
+        response.headers["Request-Id"] = response.headers.get("X-Request-Id", "")  # Anthropic's
+        response.headers["X-Content-Type-Options"] = "nosniff"
+        if origin := self._access.allowed_origin(http):
+            response.headers["Access-Control-Allow-Origin"] = origin
+            response.headers["Access-Control-Expose-Headers"] = "X-Request-Id, Retry-After"
+            response.headers["Vary"] = "Origin"
+
+    async def _answer(self, http: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            if http.path not in _PROBES:
+                self._access.check_browser(http)
+            if http.method == "OPTIONS":
+                return _preflight(http)
+            if http.path not in _PUBLIC and not is_web_ui(http):
+                self._access.owner(http)
+            return await handler(http)
+        except Failure as failure:
+            return _refusal(http, failure)
+        except ConnectionError:
+            raise
+        except Exception:
+            log.exception("a request failed")
+            return _refusal(http, Failure("thinkcap failed; its log has the details"))
+
+
+def _preflight(http: web.Request) -> web.Response:
+    headers = {
+        "Access-Control-Allow-Methods": "GET, POST",
+        "Access-Control-Allow-Headers": http.headers.get("Access-Control-Request-Headers", ""),
+        "Access-Control-Max-Age": "600",
+    }
+    return web.Response(status=204, headers=headers)
+
+
+def _refusal(http: web.Request, failure: Failure) -> web.Response:
+    # The message may quote the request, so only the code is logged.
+    log.info("refused", status=failure.status, code=failure.code, param=failure.param)
+    shape = anthropic_error if http.path.startswith("/v1/messages") else openai_error
+    response = json_response(shape(failure), failure.status)
+    if failure.status in (429, 503):
+        response.headers["Retry-After"] = _RETRY_AFTER_SECONDS
+    elif isinstance(failure, WrongMethod):
+        response.headers["Allow"] = "POST"
+    elif isinstance(failure, TooSlow):
+        response.force_close()
+    return response

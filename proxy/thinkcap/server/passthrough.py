@@ -1,0 +1,125 @@
+"""The upstream's other routes. Only those that are known to be harmless are open."""
+
+import asyncio
+import re
+from collections.abc import Collection
+from contextlib import AsyncExitStack, suppress
+from fnmatch import fnmatchcase
+from urllib.parse import urlencode
+
+import orjson
+from aiohttp import web
+
+from thinkcap.dialects.errors import Forbidden
+from thinkcap.dialects.wire import parse_json, read_bytes
+from thinkcap.server.exchange import STREAM_HEADERS, json_response
+from thinkcap_backends.errors import EngineLost, NotFound, Rejected
+from thinkcap_backends.http import Relayed
+from thinkcap_backends.pool import Pool
+
+_USE_A_SLOT = re.compile(r"/(completions?|infill|(v1/)?(embeddings?|rerank|reranking))")
+_OTHER_POSTS = re.compile(r"/(tokenize|detokenize|apply-template)")
+_WEB_UI = re.compile(r"/(_app/[\w/.-]+|[\w.-]+\.(html|js|css|svg|png|ico|json|webmanifest))?")
+_PLAIN_PATH = re.compile(r"/|(/[\w-][\w.:-]*)+", re.ASCII)  # so that `..` cannot lead elsewhere
+_MOST_BUFFERED_BYTES = 32 << 20
+_REQUEST_HEADERS = ("Content-Type", "Accept", "If-None-Match")
+_RESPONSE_HEADERS = (
+    *("Content-Type", "Content-Encoding", "Cache-Control", "ETag"),
+    *("Cross-Origin-Embedder-Policy", "Cross-Origin-Opener-Policy"),
+)
+
+
+def is_web_ui(http: web.Request) -> bool:
+    return http.method == "GET" and _WEB_UI.fullmatch(http.path) is not None
+
+
+class Passthrough:
+    """Hands a request to an upstream as it is, in its turn, and copies the reply back."""
+
+    def __init__(self, pool: Pool, opened: Collection[str]) -> None:
+        self.running: set[asyncio.Task[object]] = set()
+        self._pool = pool
+        self._opened = opened
+
+    async def handle(self, http: web.Request) -> web.StreamResponse:
+        if not self._pool.members[0].http:
+            raise NotFound(f"there is no route {http.path}; the dashboard is at /thinkcap")
+        if not self.is_open(http):
+            raise Forbidden(
+                f"{http.method} {http.path} is not open; to pass it to the upstream, "
+                f"pass --allow-route {http.path}"
+            )
+        return await self.forward(http)
+
+    def is_open(self, http: web.Request) -> bool:
+        path = http.path
+        if not _PLAIN_PATH.fullmatch(path):
+            return False
+        if any(fnmatchcase(path, pattern) for pattern in self._opened):
+            return True
+        if http.method == "POST":
+            return bool(_USE_A_SLOT.fullmatch(path) or _OTHER_POSTS.fullmatch(path))
+        return is_web_ui(http) or (http.method, path) == ("GET", "/props")
+
+    async def forward(self, http: web.Request) -> web.StreamResponse:
+        body = await read_bytes(http)
+        task = asyncio.current_task()
+        assert task
+        self.running.add(task)
+        try:
+            async with AsyncExitStack() as upstream:
+                reply = await self._send(http, body, upstream)
+                if (http.method, http.path, reply.status) == ("GET", "/props", 200):
+                    return await _props(reply)
+                response = await _copy(reply, http)
+            # The slot is free again, however long the client takes over what is buffered.
+            await response.write_eof()
+            return response
+        finally:
+            self.running.remove(task)
+
+    async def _send(self, http: web.Request, body: bytes, held: AsyncExitStack) -> Relayed:
+        model = http.query.get("model")
+        if self._pool.has_a_choice:
+            with suppress(Rejected):
+                model = parse_json(body).get("model", model)
+        visit = self._pool.visit(model, needs_slot=bool(_USE_A_SLOT.fullmatch(http.path)))
+        upstream = (await held.enter_async_context(visit)).http
+        assert upstream
+        headers = {name: http.headers[name] for name in _REQUEST_HEADERS if name in http.headers}
+        if is_web_ui(http):  # its files are stored compressed
+            headers["Accept-Encoding"] = http.headers.get("Accept-Encoding", "")
+        target = f"{http.path}?{urlencode(list(http.query.items()))}".removesuffix("?")
+        relay = upstream.relay(http.method, target, headers, body)
+        return await held.enter_async_context(relay)
+
+
+async def _props(reply: Relayed) -> web.Response:
+    props = orjson.loads(b"".join([chunk async for chunk in reply.body]))
+    props.pop("connect_code", None)  # it would let a client reach the upstream around us
+    return json_response(props)
+
+
+async def _copy(reply: Relayed, http: web.Request) -> web.StreamResponse:
+    headers = {name: reply.headers[name] for name in _RESPONSE_HEADERS if name in reply.headers}
+    if headers.get("Content-Type", "").startswith(STREAM_HEADERS["Content-Type"]):
+        headers |= STREAM_HEADERS
+    response = web.StreamResponse(status=reply.status, headers=headers)
+    await response.prepare(http)
+    transport = http.transport
+    if transport is None:
+        return response
+    # The engine never waits for a client, so for one that stops reading the reply is buffered.
+    transport.set_write_buffer_limits(high=2 * _MOST_BUFFERED_BYTES)
+    try:
+        async for chunk in reply.body:
+            if transport.get_write_buffer_size() > _MOST_BUFFERED_BYTES:
+                transport.abort()
+                break
+            await response.write(chunk)
+    except EngineLost:
+        transport.close()  # a body that breaks off must not look whole
+    finally:
+        if not transport.is_closing():
+            transport.set_write_buffer_limits()
+    return response
