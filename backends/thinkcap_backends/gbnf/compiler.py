@@ -43,8 +43,7 @@ def _choice(grammar: Grammar, choice: Choice) -> Compiled:
     unenforced: set[str] = set()
     if choice.schema is not None:
         values = Values(grammar, choice.schema)
-        options.append(
-            f"{marker(choice.answer_marker, choice.special)} {values.rule(choice.schema)}"
-        )
+        opening = marker(choice.answer_marker, choice.special)
+        options.append(f"{opening} {values.rule(choice.schema)}")
         unenforced = values.unenforced
     return Compiled(grammar.text(" | ".join(options)), tuple(sorted(unenforced)))

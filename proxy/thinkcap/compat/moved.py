@@ -1,18 +1,15 @@
 """Where the names of each module of version 0.1.0 live now."""
 
-PACKAGES = frozenset(
-    f"thinkcap.{name}"
-    for name in (
-        "api",
-        "api.messages",
-        "api.responses",
-        "families",
-        "grammar",
-        "observe",
-        "prompt",
-        "tune",
-    )
-)
+PACKAGES = {
+    "thinkcap.api",
+    "thinkcap.api.messages",
+    "thinkcap.api.responses",
+    "thinkcap.families",
+    "thinkcap.grammar",
+    "thinkcap.observe",
+    "thinkcap.prompt",
+    "thinkcap.tune",
+}
 
 MOVED = {
     "thinkcap.api.access": "thinkcap.server.access",
