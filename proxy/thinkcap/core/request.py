@@ -46,3 +46,5 @@ class Request:
     """What, if anything, cannot travel as token ids."""
     owner: str = ""
     """Stands for the client's key."""
+    warnings: tuple[str, ...] = ()
+    """What the client sent that the model is not shown as it came, for the response's `warning`."""

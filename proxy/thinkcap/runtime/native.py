@@ -85,6 +85,8 @@ class NativeTurn:
         if limits.grace or limits.floor or (deadline and not self._route.can_cut):
             self._outcome.warning = "grace, min_tokens or the deadline could not be handed on"
         await self._count_thinking(limits)
+        warnings = filter(None, [*request.warnings, self._outcome.warning])
+        self._outcome.warning = "; ".join(warnings) or None
         return self._outcome
 
     def _handed_on(self, limits: Limits) -> HandedOn:

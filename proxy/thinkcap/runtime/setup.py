@@ -50,6 +50,7 @@ class Setup:
     def warning(self) -> str | None:
         """What the request asks for that its turn cannot enforce."""
         warnings = [self.profile.warning if self.terms.budget is not None else None]
+        warnings += self.request.warnings
         if keywords := self.answer and self.answer.unenforced:
             warnings.append(f"the answer was not held to the schema's {', '.join(keywords)}")
         return "; ".join(filter(None, warnings)) or None
