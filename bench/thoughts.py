@@ -6,7 +6,7 @@ from pathlib import Path
 
 from llama_cpp import Llama
 
-from thinkcap.turn.watches import Loop
+from thinkcap.policies.loop import Loop
 
 
 def main(model_path, results_path):

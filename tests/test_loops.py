@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from thinkcap.turn.watches import Loop
+from thinkcap.policies.loop import Loop
 
 
 def fires_at(tokens):

@@ -98,7 +98,7 @@ class LlamaServer(Engine):
         if self.habits.rewinds or self.drain:
             return ()
         return [
-            "this server cannot stop a stream cleanly, so a live cut waits for the end of its leg, "
+            "this server cannot drain a live cut, so the cut waits for the end of its leg, "
             "which takes longer late in a long thought"
         ]
 

@@ -76,7 +76,15 @@ MOVED = {
     "thinkcap.turn.markers": "thinkcap.model.markers",
     "thinkcap.turn.native": "thinkcap.runtime.native",
     "thinkcap.turn.script": "thinkcap.model.script",
-    "thinkcap.turn.setup": "thinkcap.runtime.setup",
+    "thinkcap.turn.grace": "thinkcap.policies.grace",
+    "thinkcap.turn.machine": "thinkcap.compat.turns",
+    "thinkcap.turn.planning": "thinkcap.compat.turns",
+    "thinkcap.turn.setup": "thinkcap.compat.turns",
+    "thinkcap.turn.state": "thinkcap.compat.turns",
+    "thinkcap.turn.steering": "thinkcap.compat.turns",
+    "thinkcap.turn.watches": (
+        "thinkcap.compat.turns thinkcap.policies.deadline thinkcap.policies.loop"
+    ),
     "thinkcap.values": "thinkcap.core.values",
 }
 """A module that was split names several homes, with a space between them."""

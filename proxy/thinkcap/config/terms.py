@@ -9,6 +9,8 @@ from thinkcap.core.request import Request
 
 @dataclass(frozen=True)
 class Terms:
+    """A request's wishes, completed from the settings and held under their ceilings."""
+
     budget: int | None
     effort: str | None
     wrap_up: str

@@ -9,9 +9,9 @@ from typing import Any
 from thinkcap.core import seeds
 from thinkcap.core.events import Event, Logprobs
 from thinkcap.runtime.ledger import Ledger
-from thinkcap.turn.machine import Turn
+from thinkcap.turn.transitions import Turn
+from thinkcap_backends.constraints.kinds import Compiled, Trial
 from thinkcap_backends.errors import EngineError, EngineLost, Rejected
-from thinkcap_backends.gbnf.notation import allowing_only
 from thinkcap_backends.leg import Leg
 from thinkcap_backends.pool import Lease
 from thinkcap_backends.protocol import Seat
@@ -23,6 +23,8 @@ _PROOF = "~"
 
 
 class Driver:
+    """Carries legs from a turn to an engine and tokens back, and finds another if it is lost."""
+
     def __init__(
         self,
         turn: Turn,
@@ -43,15 +45,16 @@ class Driver:
 
     async def run(self) -> None:
         turn = self._turn
-        unchecked_grammar = turn.brief.grammar
+        grammar = turn.brief.grammar
+        trial = None if grammar is None else turn.brief.compile(Trial(Compiled(grammar), _PROOF))
         while not turn.finish:
             try:
                 async with self._lease.seat(turn.ids) as seat:
                     self.ledger.seated()
                     self._newly_seated = True
-                    if unchecked_grammar:
-                        await self._check(seat, unchecked_grammar)
-                        unchecked_grammar = None
+                    if trial:
+                        await self._check(seat, trial.grammar)
+                        trial = None
                     await self._run_legs(seat)
             except EngineLost as loss:
                 if turn.finish:
@@ -110,7 +113,7 @@ class Driver:
         servers ignore a broken grammar, so the token that they make has to prove it.
         """
         ids = self._turn.ids[:-1] or self._turn.ids
-        leg = self._placed(Leg(ids, 1, grammar=allowing_only(grammar, _PROOF)))
+        leg = self._placed(Leg(ids, 1, grammar=grammar))
         self.ledger.begin(after_cut=False)
         try:
             made = [token async for tokens in seat.generate(leg) for token in tokens.ids]

@@ -15,10 +15,10 @@ from thinkcap.core.events import (
     Thought,
 )
 from thinkcap.core.jsontext import is_json
+from thinkcap.policies.deadline import Deadline
 from thinkcap.runtime.driver import Emit
 from thinkcap.runtime.setup import Setup
 from thinkcap.turn.limits import Limits
-from thinkcap.turn.watches import Deadline
 from thinkcap_backends.chat_route import ChatRoute, HandedOn
 from thinkcap_backends.errors import EngineLost
 from thinkcap_backends.leg import Json

@@ -17,7 +17,7 @@ from thinkcap.runtime.driver import Driver, Emit
 from thinkcap.runtime.ledger import Ledger
 from thinkcap.runtime.native import NativeTurn
 from thinkcap.runtime.setup import Setup
-from thinkcap.turn.machine import Turn
+from thinkcap.turn.transitions import Turn
 from thinkcap_backends.errors import EngineLost, Rejected
 from thinkcap_backends.leg import Json, LegReport
 from thinkcap_backends.pool import Conversation, Lease, Pool

@@ -8,11 +8,11 @@ from thinkcap.config.terms import Terms
 from thinkcap.core.request import Request
 from thinkcap.model.profile import Profile
 from thinkcap.model.prompt.build import Prompt
+from thinkcap.policies.choose import policies_for
+from thinkcap.turn.brief import Brief
 from thinkcap.turn.limits import Limits
-from thinkcap.turn.machine import Turn
 from thinkcap.turn.reader import Reader
-from thinkcap.turn.state import Brief
-from thinkcap.turn.watches import Deadline, Loop, Watch
+from thinkcap.turn.transitions import Turn
 from thinkcap_backends.constraints.kinds import (
     AnyText,
     Choice,
@@ -64,17 +64,19 @@ class Setup:
     async def turn(self, prompt: Prompt) -> Turn:
         request, profile, card = self.request, self.profile, self.engine.card
         tools = self._tools()
+        script = await profile.script_with(self.terms.wrap_up, self.engine)
         brief = Brief(
             prompt.ids,
             card.vocabulary,
             self.limits(len(prompt.ids)),
-            script=await profile.script_with(self.terms.wrap_up, self.engine),
+            policies_for(self.terms, script),
+            self.engine.compile,
+            script=script,
             expects_thought=prompt.expects_thought,
             grammar=self.answer.grammar if self.answer else None,
             tools=tools,
             stop=request.stop,
             banned=self._banned(card),
-            watches=self._watches(),
         )
         reader = Reader(
             profile.markers_with_calls if tools else profile.markers,
@@ -84,12 +86,6 @@ class Setup:
             new_id=partial(_call_id, tools.syntax.id_length if tools else None),
         )
         return Turn(brief, reader)
-
-    def _watches(self) -> list[Watch]:
-        watches: list[Watch] = [Loop()] if self.terms.loop else []
-        if self.terms.deadline is not None:
-            watches.append(Deadline(self.terms.deadline))
-        return watches
 
     def _tools(self) -> Toolset | None:
         request, syntax = self.request, self.profile.traits.syntax

@@ -11,6 +11,8 @@ _USUAL_RESERVE = 512
 
 @dataclass(frozen=True)
 class Limits:
+    """A turn's terms in tokens, now that the length of its prompt is known."""
+
     max_tokens: int
     """Already limited to what is left of the context."""
     budget: int | None = None

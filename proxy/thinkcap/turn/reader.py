@@ -14,6 +14,8 @@ from thinkcap_backends.constraints.tools import Toolset
 
 
 class Reader:
+    """Parses a response into thinking, answer and calls. It decides nothing about the turn."""
+
     def __init__(
         self,
         markers: Markers,
@@ -104,6 +106,9 @@ class Reader:
         """Nothing will complete a character or a marker that has begun."""
         if not self.settled:
             self._scan(self._broken_character(), final=True)
+
+    def mute(self) -> None:
+        self.muted = True
 
     def unmute(self, *, literal: bool) -> None:
         self.muted, self.literal = False, literal

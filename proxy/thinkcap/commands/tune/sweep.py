@@ -13,7 +13,7 @@ from thinkcap.model.markers import Zone
 from thinkcap.runtime.driver import Driver
 from thinkcap.runtime.service import Service
 from thinkcap.turn.limits import Limits
-from thinkcap.turn.machine import Turn
+from thinkcap.turn.transitions import Turn
 from thinkcap_backends.pool import Lease
 
 

@@ -1,33 +1,11 @@
-"""Policies that call for a live cut. Each sees every thinking token."""
-
-from typing import Protocol
+"""A thought that goes round in a circle."""
 
 from thinkcap.core.events import Reason
+from thinkcap.turn.policy import Cut, Policy, Progress
 
 
-class Watch(Protocol):
-    reason: Reason
-
-    def fires(self, token: int, now: float) -> bool: ...
-
-
-class Deadline:
-    """Counts from the first thinking token, so that a queue or a long prompt takes none of it."""
-
-    reason: Reason = "deadline"
-
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self._start: float | None = None
-
-    def fires(self, token: int, now: float) -> bool:
-        if self._start is None:
-            self._start = now
-        return now - self._start >= self._seconds
-
-
-class Loop:
-    """Fires when the thought ends in the same tokens over and over, with no difference at all."""
+class Loop(Policy):
+    """Cuts a thought that ends in the same tokens over and over, with no difference at all."""
 
     reason: Reason = "loop"
 
@@ -41,6 +19,10 @@ class Loop:
         # One character a token, so that the searching is done by `str`.
         self._history = ""
         self._fresh: list[str] = []
+        self._found = False
+
+    def review(self, turn: Progress) -> Cut | None:
+        return Cut(self.reason) if self._found else None
 
     def fires(self, token: int, now: float) -> bool:
         self._fresh.append(chr(token % 0x110000))
@@ -57,5 +39,6 @@ class Loop:
             period = len(history) - end
             run = max(self.SHORTEST_RUN, self.REPEATS * period)
             if run <= len(history) and history.endswith(history[-run:-period]):
+                self._found = True
                 return True
         return False

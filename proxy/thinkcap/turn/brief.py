@@ -1,0 +1,32 @@
+"""What a turn is given before its first token."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from thinkcap.model.script import Script
+from thinkcap.turn.limits import Limits
+from thinkcap.turn.policy import Policy
+from thinkcap_backends.constraints.kinds import Compiler
+from thinkcap_backends.constraints.tools import Toolset
+from thinkcap_backends.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Brief:
+    """Everything that one turn needs, worked out ahead so that it never has to ask."""
+
+    prompt: Sequence[int]
+    vocabulary: Vocabulary
+    limits: Limits
+    policies: Sequence[Policy]
+    compile: Compiler
+    """The engine's, for the calls that the model opens."""
+    script: Script | None = None
+    """None for a model with no thinking."""
+    expects_thought: bool = False
+    """The prompt leaves it to the model to open its thinking."""
+    grammar: str | None = None
+    """The compiled constraint on all that follows the thinking."""
+    tools: Toolset | None = None
+    stop: tuple[str, ...] = ()
+    banned: tuple[int, ...] = ()

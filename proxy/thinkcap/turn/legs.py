@@ -1,0 +1,87 @@
+"""The next leg in each phase: how far it may go, and where it has to stop so that we can decide."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from thinkcap.model.families.calls import CallReader
+from thinkcap.turn.brief import Brief
+from thinkcap.turn.phases import Calling, Constrained, Drafting, Opening, Phase, Thinking
+from thinkcap.turn.policy import Verdict
+from thinkcap.turn.transcript import Transcript
+from thinkcap_backends.constraints.kinds import OpenCall
+from thinkcap_backends.leg import Leg
+
+_CLOSINGS_BEFORE_BAN = 2
+
+
+@dataclass(frozen=True)
+class Legs:
+    """Plans the legs of one turn. It only reads the transcript."""
+
+    brief: Brief
+    transcript: Transcript
+
+    def plan(self, phase: Phase, verdict: Verdict) -> Leg:
+        ids, room, reader = self.transcript.ids, self.transcript.room, self.transcript.reader
+        if isinstance(phase, Constrained):
+            return Leg(ids, room, grammar=self.brief.grammar)
+        if isinstance(phase, Calling) and (grammar := self._call_grammar(reader.call)):
+            return Leg(ids, room, grammar=grammar)
+        # A new leg's stop strings would miss a marker that began in the last one.
+        if not reader.settled:
+            return self.step()
+        if isinstance(phase, Drafting) and (verdict.cut or verdict.bound.left <= 0):
+            return self._rest_of_draft(reader.call)
+        if isinstance(phase, Opening | Thinking | Drafting):
+            return self._thought(verdict, opens=isinstance(phase, Opening))
+        script = self.brief.script
+        start = (script.family.start_marker,) if script else ()
+        return Leg(ids, room, (*start, *self._openers, *self.brief.stop), banned=self._banned)
+
+    def step(self, also_banned: Iterable[int] = ()) -> Leg:
+        """A leg of one token."""
+        return Leg(self.transcript.ids, 1, banned=(*self._banned, *also_banned), exact=True)
+
+    def _thought(self, verdict: Verdict, *, opens: bool) -> Leg:
+        """A planned cut is the bound on this leg."""
+        stop = self._openers
+        if self.transcript.reader.muted or verdict.think_on:
+            stop += self._end_marker
+        limit = verdict.bound.left + opens  # a start marker takes one token at least
+        if limit <= 0:
+            limit = max(verdict.most, 1)
+            stop += verdict.leeway.stop if verdict.leeway else ()
+        ids = self.transcript.ids
+        return Leg(ids, limit, stop, banned=self._banned, exact=True, stoppable=True)
+
+    def _rest_of_draft(self, call: CallReader | None) -> Leg:
+        """A call is never cut, but whatever follows it may be thinking again."""
+        if call is None or not call.in_arguments:
+            return self.step()
+        stop = (*(call.tools.syntax.tail.split()[-1:] or ["}"]), *self._end_marker)
+        return Leg(self.transcript.ids, self.transcript.room, stop, stoppable=True)
+
+    def _call_grammar(self, call: CallReader | None) -> str | None:
+        if call is None or call.calls:
+            return None
+        written = call.written.removeprefix(call.opener)
+        compiled = self.brief.compile(OpenCall(call.tools, call.opener, written))
+        return compiled.grammar if compiled else None
+
+    @property
+    def _openers(self) -> tuple[str, ...]:
+        return self.brief.tools.syntax.openers if self.brief.tools else ()
+
+    @property
+    def _end_marker(self) -> tuple[str, ...]:
+        return (self.brief.script.family.end_marker,) if self.brief.script else ()
+
+    @property
+    def _banned(self) -> tuple[int, ...]:
+        """A model that keeps opening new blocks loses the token that opens one."""
+        script = self.brief.script
+        if script is None or self.transcript.closings <= _CLOSINGS_BEFORE_BAN:
+            return self.brief.banned
+        # On a channel format, the model has to end its answer before it can think again.
+        way_back = script.close if script.family.header else script.starts[0]
+        return (*self.brief.banned, way_back.ids[0])

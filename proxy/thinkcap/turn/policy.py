@@ -1,0 +1,100 @@
+"""The one shape of a policy, and how the wishes of several become one verdict."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from thinkcap.core.events import Reason
+from thinkcap.turn.limits import Limits
+
+
+class Progress(Protocol):
+    """What a policy may know of a turn."""
+
+    @property
+    def limits(self) -> Limits: ...
+    @property
+    def thought_tokens(self) -> int: ...
+    @property
+    def recent_thought(self) -> str: ...
+    @property
+    def room(self) -> int: ...
+    @property
+    def nudges(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Cut:
+    """End the thinking as soon as the engine can be stopped."""
+
+    reason: Reason
+
+
+@dataclass(frozen=True)
+class Bound:
+    """Allow this many more thinking tokens, and then cut."""
+
+    left: int
+    reason: Reason
+    firm: bool = True
+    """No leeway goes past a firm bound."""
+
+
+@dataclass(frozen=True)
+class Leeway:
+    """Allow this many more in all, even past a bound, and ask again after each of these texts."""
+
+    left: int
+    stop: tuple[str, ...]
+    in_doubt: bool = False
+    """The thought may be at a good place to end, and only the next token will show it."""
+
+
+@dataclass(frozen=True)
+class ThinkOn:
+    """If the model stops thinking now, nudge it to go on."""
+
+
+Wish = Cut | Bound | Leeway | ThinkOn
+
+
+class Policy:
+    """Looks at one turn, and says what should become of its thinking. It changes nothing."""
+
+    def review(self, turn: Progress) -> Wish | None:
+        """Called between legs, and whenever something asks for a review."""
+        return None
+
+    def fires(self, token: int, now: float) -> bool:
+        """Sees each thinking token, and returns True to ask for a review in mid-leg."""
+        return False
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What all policies together allow."""
+
+    bound: Bound
+    leeway: Leeway | None = None
+    cut: Reason | None = None
+    think_on: bool = False
+
+    @property
+    def most(self) -> int:
+        """The thinking tokens left, with any leeway."""
+        return max(self.bound.left, self.leeway.left) if self.leeway else self.bound.left
+
+    @property
+    def reason_to_cut(self) -> Reason | None:
+        return self.cut or (self.bound.reason if self.most <= 0 else None)
+
+
+def consult(policies: Iterable[Policy], turn: Progress, cut: Reason | None) -> Verdict:
+    """The first cut and the tightest bound win, and both beat a wish to think on."""
+    wishes = [policy.review(turn) for policy in policies]
+    cut = cut or next((wish.reason for wish in wishes if isinstance(wish, Cut)), None)
+    bounds = [*(wish for wish in wishes if isinstance(wish, Bound)), Bound(turn.room, "reserve")]
+    bound = min(bounds, key=lambda each: each.left)
+    if leeway := next((wish for wish in wishes if isinstance(wish, Leeway)), None):
+        leeway = replace(leeway, left=min(leeway.left, *(b.left for b in bounds if b.firm)))
+    return Verdict(bound, leeway, cut, think_on=ThinkOn() in wishes and not cut and bound.left > 0)

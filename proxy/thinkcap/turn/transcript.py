@@ -1,0 +1,50 @@
+"""A turn's ids, which only grow, and the counts that go with them."""
+
+from collections.abc import Sequence
+
+from thinkcap.model.script import Insert
+from thinkcap.turn.limits import Limits
+from thinkcap.turn.reader import Reader
+
+
+class Transcript:
+    """What has been said in one turn, by the model or by us. Only the `Turn` writes to it."""
+
+    def __init__(self, prompt: Sequence[int], limits: Limits, reader: Reader) -> None:
+        self.ids = list(prompt)
+        self.prompt_tokens = len(self.ids)
+        self.limits = limits
+        self.reader = reader
+        self.closings = 0
+        """How often we have closed a thinking block."""
+        self.thought_at_closing = 0
+        self.nudges = 0
+        """How often we have made the model think on."""
+        self.prods = 0
+        """How often we have made it go on when it had given no answer."""
+
+    @property
+    def completion_tokens(self) -> int:
+        return len(self.ids) - self.prompt_tokens
+
+    @property
+    def room(self) -> int:
+        """What is left of `max_tokens`."""
+        return self.limits.max_tokens - self.completion_tokens
+
+    @property
+    def thought_tokens(self) -> int:
+        return self.reader.thought_tokens
+
+    @property
+    def recent_thought(self) -> str:
+        return self.reader.recent_thought
+
+    def write(self, insert: Insert, *, as_thought: bool) -> None:
+        self.ids += insert.ids
+        (self.reader.quote if as_thought else self.reader.write)(insert.text)
+
+    def note_closing(self) -> None:
+        self.reader.settle()
+        self.closings += 1
+        self.thought_at_closing = self.thought_tokens

@@ -1,0 +1,351 @@
+"""The turn, with every transition between its phases. docs/architecture.md draws them.
+
+Tokens go in, and events and legs come out. It does no I/O:
+
+    while leg := turn.next_leg():
+        for ids in engine.generate(leg):
+            turn.receive(ids, now)
+            if turn.wants_stop:
+                engine.stop()
+
+The model's own markers move the turn while tokens flow. Our insertions move it between two legs,
+while the engine stands still.
+"""
+
+from collections.abc import Iterable
+
+from thinkcap.core.events import Finish, Reason
+from thinkcap.model.markers import Zone
+from thinkcap.model.script import Insert, Script
+from thinkcap.turn.brief import Brief
+from thinkcap.turn.legs import Legs
+from thinkcap.turn.limits import Limits
+from thinkcap.turn.phases import (
+    Answering,
+    Calling,
+    Choosing,
+    Constrained,
+    Done,
+    Doubt,
+    Drafting,
+    Held,
+    Opening,
+    Phase,
+    Settling,
+    Thinking,
+)
+from thinkcap.turn.policy import Bound, Policy, Verdict, consult
+from thinkcap.turn.reader import Reader
+from thinkcap.turn.transcript import Transcript
+from thinkcap_backends.leg import Leg
+
+MOST_TOKENS_TO_SETTLE = 16  # a model can go on beginning markers for ever
+_MOST_CLOSINGS = 5
+_MOST_PRODS = 3
+
+_ENTERED_BY_A_MARKER: dict[Zone, Phase] = {
+    Zone.BETWEEN: Choosing(),
+    Zone.THOUGHT: Thinking(),
+    Zone.DRAFT: Drafting(),
+    Zone.ANSWER: Answering(),
+    Zone.CALL: Calling(),
+}
+
+
+class Turn:
+    """One response to one request, from its prompt to its last token."""
+
+    def __init__(self, brief: Brief, reader: Reader) -> None:
+        self.brief = brief
+        self.reader = reader
+        self.transcript = Transcript(brief.prompt, brief.limits, reader)
+        self.ids = self.transcript.ids
+        opening = brief.expects_thought and brief.script
+        self.phase: Phase = Opening() if opening else _ENTERED_BY_A_MARKER[reader.zone]
+        self.finish: Finish | None = None
+        self.wanted_cut: Reason | None = None
+        self.cut_by: Reason | None = None
+        """Why we ended the thinking, once we have."""
+        self.overrun = 0
+        self.wants_stop = False
+
+        self._legs = Legs(brief, self.transcript)
+        self._watchers = [p for p in brief.policies if type(p).fires is not Policy.fires]
+        self._zone = reader.zone
+        marker = brief.script.family.end_marker if brief.script else ""
+        self._end_marker = brief.vocabulary.special_ids.get(marker)
+        self._doubt: Doubt | None = None
+        """About the one token of the running leg."""
+        self._held: Held | None = None
+        if brief.grammar is not None:
+            reader.mute()
+        self.review()
+
+    @property
+    def prompt_tokens(self) -> int:
+        return self.transcript.prompt_tokens
+
+    @property
+    def completion_tokens(self) -> int:
+        return self.transcript.completion_tokens
+
+    @property
+    def thought_tokens(self) -> int:
+        return self.reader.thought_tokens
+
+    @property
+    def ended_by(self) -> Reason | None:
+        return self.cut_by or ("model" if self.thought_tokens else None)
+
+    @property
+    def may_think(self) -> bool:
+        """Whether a cut now would make a difference."""
+        return isinstance(self.phase, Opening | Thinking | Drafting | Settling)
+
+    @property
+    def limits(self) -> Limits:
+        return self.transcript.limits
+
+    @limits.setter
+    def limits(self, limits: Limits) -> None:
+        self.transcript.limits = limits
+        self.review()
+
+    def cut(self, reason: Reason) -> None:
+        """End the thinking as soon as the engine can be stopped."""
+        self.wanted_cut = self.wanted_cut or reason
+
+    def review(self) -> Verdict:
+        """Ask the policies. A cut or a lower bound takes effect even in the middle of a leg."""
+        said = self.transcript
+        if said.closings:  # after one cut, any further block is closed at once
+            spent = Bound(said.thought_at_closing - said.thought_tokens, "budget")
+            verdict = Verdict(spent, cut=self.wanted_cut)
+        else:
+            verdict = consult(self.brief.policies, said, self.wanted_cut)
+        self.wanted_cut = verdict.cut
+        self._most_ids = len(self.ids) + said.room
+        self._most_thought = said.thought_tokens + verdict.most
+        return verdict
+
+    # While tokens flow.
+
+    def receive(self, ids: Iterable[int], now: float = 0) -> None:
+        reader, ends = self.reader, self.brief.vocabulary.ends
+        for token in ids:
+            if self.finish or self._held or len(self.ids) >= self._most_ids:
+                self.wants_stop = True
+                return
+            unusual = self._doubt or token in ends or token == self._end_marker
+            if unusual and (doubt := self._doubt_about(token)):
+                self._held = Held(token, doubt)
+            else:
+                self._accept(token, now)
+        # Thinking passes its bound if that was lowered, or if a drafted call was no call after all.
+        if self.wanted_cut or reader.thought_tokens > self._most_thought:
+            self.wants_stop = reader.zone is Zone.THOUGHT and reader.settled
+
+    def _doubt_about(self, token: int) -> Doubt | None:
+        closes = token == self._end_marker
+        if closes and self.reader.zone is Zone.THOUGHT:
+            return Doubt.EARLY_CLOSE if self.review().think_on else None
+        # Some engines count the end marker among their end tokens, though it ends no turn.
+        ends_turn = token in self.brief.vocabulary.ends and not closes
+        return Doubt.END_OF_TURN if ends_turn and self._doubt is not Doubt.START else self._doubt
+
+    def _accept(self, token: int, now: float = 0) -> None:
+        reader = self.reader
+        before = reader.thought_tokens
+        self.ids.append(token)
+        reader.decode(token)
+        if reader.zone is not self._zone:
+            self._follow_the_reader()
+        if self.wanted_cut:
+            self.overrun = max(self.overrun + reader.thought_tokens - before, 0)
+        elif reader.zone is Zone.THOUGHT:
+            for policy in self._watchers:
+                if policy.fires(token, now):
+                    self.review()
+        if reader.stop_string is not None:
+            self._end("stop")
+
+    def _follow_the_reader(self) -> None:
+        zone = self.reader.zone
+        if zone is not self._zone and not isinstance(self.phase, Constrained | Done):
+            self.phase = _ENTERED_BY_A_MARKER[zone]
+        self._zone = zone
+
+    # Between two legs.
+
+    def next_leg(self) -> Leg | None:
+        """Call when the engine has stopped. None means that the turn is over."""
+        held, self._held, self.wants_stop = self._held, None, False
+        prods, reader = self.transcript.prods, self.reader
+        self._steer(held)
+        # A grammar cannot be resumed, so its leg is the last.
+        spent = isinstance(self.phase, Constrained) and reader.replied
+        if not self.finish and (spent or self.transcript.room <= 0):
+            self._end("length")
+        if self.finish:
+            return None
+        if reader.muted and not self.may_think:
+            reader.unmute(literal=bool(self.brief.grammar))
+            self.phase = Constrained() if reader.literal else self.phase
+        verdict = self.review()
+        self._doubt = self._doubt_ahead(verdict)
+        if self._doubt:
+            return self._legs.step()
+        if self.transcript.prods > prods and not isinstance(self.phase, Constrained):
+            return self._legs.step(also_banned=self.brief.vocabulary.ends)
+        return self._legs.plan(self.phase, verdict)
+
+    def _doubt_ahead(self, verdict: Verdict) -> Doubt | None:
+        """Whether the next token has to be seen before it is kept."""
+        if isinstance(self.phase, Opening):
+            return Doubt.START if self.reader.muted or verdict.think_on else None
+        in_leeway = isinstance(self.phase, Thinking) and verdict.bound.left <= 0
+        in_doubt = in_leeway and self.reader.settled and verdict.leeway and verdict.leeway.in_doubt
+        return Doubt.SENTENCE if in_doubt else None
+
+    def _steer(self, held: Held | None) -> None:
+        script = self.brief.script
+        if script is None:
+            if held:
+                self._end("stop", held.token)
+            return
+        if held and not self.finish:
+            self._resolve(held, script)
+        if self.finish:
+            return
+        said, verdict = self.transcript, self.review()
+        untouched = not said.completion_tokens and not said.closings
+        if untouched and self.may_think and (verdict.cut or not said.limits.thinking):
+            self.cut_by = verdict.cut
+            self._skip_thinking(script)
+        elif isinstance(self.phase, Thinking | Settling):
+            self._cut_if_due(verdict.reason_to_cut, script)
+        elif self.reader.just_closed and verdict.think_on:
+            # An end marker of several tokens cannot be held aside, so open a new block.
+            self._insert(script.gap, script.starts[0])
+            self._nudge(script)
+        if self.reader.muted and not self.may_think:
+            self._open_answer(script, unless_tools=True)
+
+    def _resolve(self, held: Held, script: Script) -> None:
+        """Keep the held token, or drop it and insert something else."""
+        verdict = self.review()
+        piece = self.brief.vocabulary.pieces[held.token].decode(errors="ignore")
+        thinks_on = verdict.think_on and self.reader.zone is Zone.THOUGHT
+        match held.doubt:
+            case Doubt.EARLY_CLOSE | Doubt.END_OF_TURN if thinks_on:
+                self._nudge(script)
+            case Doubt.END_OF_TURN:
+                self._end_or_go_on(held.token, script)
+            case Doubt.START:
+                self._start(held.token, piece, script, must_think=verdict.think_on)
+            case Doubt.SENTENCE if piece[:1].isspace():
+                self._close("budget", script)
+            case _:
+                self._accept(held.token)
+
+    def _start(self, token: int, piece: str, script: Script, *, must_think: bool) -> None:
+        """Opening leads to Thinking if the token is part of the start marker, or if we insist."""
+        marker, begun = script.family.start_marker, self.reader.unfinished_marker
+        written = (begun + piece).lstrip()
+        on_course = marker.lstrip().startswith(written) or written.startswith(marker.lstrip())
+        if piece and on_course and self.completion_tokens < MOST_TOKENS_TO_SETTLE:
+            self._accept(token)
+        elif (begun or must_think) and marker.startswith(begun):
+            self._insert(script.starts[len(begun)])
+        else:
+            self._skip_thinking(script)
+
+    def _end_or_go_on(self, token: int, script: Script) -> None:
+        """The model has tried to end its turn, which it may do only once it has replied."""
+        said, reader = self.transcript, self.reader
+        if reader.muted:
+            reader.reject_draft()  # the grammar will have the call made properly
+            self._follow_the_reader()
+        replied = reader.replied or reader.has_draft or reader.call or reader.literal
+        if isinstance(self.phase, Thinking | Settling):
+            self._close(self.wanted_cut or "eos", script)
+        elif replied or not (said.thought_tokens or said.closings) or said.prods == _MOST_PRODS:
+            self._end("stop", token)
+        else:
+            said.prods += 1
+            length = len(self.ids)
+            self._open_answer(script)
+            if len(self.ids) == length:
+                self._insert(script.newline)  # a leg that adds no id would force a rollback
+
+    def _cut_if_due(self, reason: Reason | None, script: Script) -> None:
+        steps = self.phase.steps + 1 if isinstance(self.phase, Settling) else 1
+        if reason is None:
+            self.phase = Thinking()
+        elif self.reader.settled or steps > MOST_TOKENS_TO_SETTLE:
+            self._close(reason, script)
+        else:
+            self.phase = Settling(steps)
+
+    def _close(self, reason: Reason, script: Script) -> None:
+        """Every cut comes here: what the engine holds, plus these ids."""
+        said = self.transcript
+        self._note_closing()
+        if said.closings > _MOST_CLOSINGS:
+            self._end("stop" if self.reader.replied else "length")
+            return
+        if said.closings == 1:
+            self.cut_by = reason if said.limits.thinking else None
+            short = 2 * len(script.wrap_up.ids) <= min(said.limits.reserve, said.room)
+            if short and said.thought_tokens and reason != "eos":
+                self._insert(script.wrap_up, as_thought=True)
+        self._insert(script.close)
+        # Opening the answer rules out a call, so the model gets one chance to choose.
+        self._open_answer(script, unless_tools=said.closings == 1 or self.reader.muted)
+
+    def _skip_thinking(self, script: Script) -> None:
+        """Where the template has no switch for it, an empty block does as well."""
+        said, tools = self.transcript, self.brief.tools
+        self._note_closing()
+        if self.reader.zone is Zone.THOUGHT:
+            inserts = [script.close, script.gap]
+        else:
+            inserts = [] if script.family.header and not tools else [script.empty_block, script.gap]
+        inserts += [] if tools else [script.answer]
+        length = sum(len(insert.ids) for insert in inserts)
+        if 2 * length > said.room:  # it would leave no answer, so count it as prompt
+            said.prompt_tokens += length
+        self._insert(*inserts)
+
+    def _note_closing(self) -> None:
+        self.transcript.note_closing()
+        self._follow_the_reader()
+        if isinstance(self.phase, Opening):
+            self.phase = Choosing()
+
+    def _open_answer(self, script: Script, *, unless_tools: bool = False) -> None:
+        if self.reader.just_closed:
+            self._insert(script.gap)
+        if isinstance(self.phase, Choosing) and not (unless_tools and self.brief.tools):
+            self._insert(script.answer)
+
+    def _nudge(self, script: Script) -> None:
+        self.transcript.nudges += 1
+        self._insert(script.nudge, as_thought=True)
+
+    def _insert(self, *inserts: Insert, as_thought: bool = False) -> None:
+        """Add tokens of ours, unless they would leave no room for one of the model's."""
+        for insert in inserts:
+            if insert.ids and not self.finish:
+                if len(insert.ids) >= self.transcript.room:
+                    self._end("length")
+                    return
+                self.transcript.write(insert, as_thought=as_thought)
+                self._follow_the_reader()
+
+    def _end(self, finish: Finish, last_token: int | None = None) -> None:
+        if last_token is not None:
+            self.ids.append(last_token)
+        self.reader.flush()
+        self.finish = "tool_calls" if finish == "stop" and self.reader.calls else finish
+        self.phase = Done()
