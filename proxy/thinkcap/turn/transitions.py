@@ -146,12 +146,15 @@ class Turn:
             self.wants_stop = reader.zone is Zone.THOUGHT and reader.settled
 
     def _doubt_about(self, token: int) -> Doubt | None:
-        closes = token == self._end_marker
-        if closes and self.reader.zone is Zone.THOUGHT:
+        if token == self._end_marker and self.reader.zone is Zone.THOUGHT:
             return Doubt.EARLY_CLOSE if self.review().think_on else None
-        # Some engines count the end marker among their end tokens, though it ends no turn.
-        ends_turn = token in self.brief.vocabulary.ends and not closes
-        return Doubt.END_OF_TURN if ends_turn and self._doubt is not Doubt.START else self._doubt
+        if self._ends_turn(token) and self._doubt is not Doubt.START:
+            return Doubt.END_OF_TURN
+        return self._doubt
+
+    def _ends_turn(self, token: int) -> bool:
+        """Some engines count the end marker among their end tokens, though it ends no turn."""
+        return token in self.brief.vocabulary.ends and token != self._end_marker
 
     def _accept(self, token: int, now: float = 0) -> None:
         reader = self.reader
@@ -239,10 +242,10 @@ class Turn:
         match held.doubt:
             case Doubt.EARLY_CLOSE | Doubt.END_OF_TURN if thinks_on:
                 self._nudge(script)
-            case Doubt.END_OF_TURN:
-                self._end_or_go_on(held.token, script)
-            case Doubt.START:
+            case Doubt.START if self._doubt_ahead(verdict):  # a cut may have removed the doubt
                 self._start(held.token, piece, script, must_think=verdict.think_on)
+            case Doubt.START | Doubt.END_OF_TURN if self._ends_turn(held.token):
+                self._end_or_go_on(held.token, script)
             case Doubt.SENTENCE if piece[:1].isspace():
                 self._close("budget", script)
             case _:
