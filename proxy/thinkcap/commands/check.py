@@ -6,7 +6,7 @@ from dataclasses import replace
 from thinkcap.core.events import Answer, Event, Outcome
 from thinkcap.core.request import Request, Thinking
 from thinkcap.model.profile import Profile
-from thinkcap.runtime.activity import Run
+from thinkcap.runtime.run import Run
 from thinkcap.runtime.service import Service
 from thinkcap.turn.transitions import MOST_TOKENS_TO_SETTLE
 from thinkcap_backends.protocol import ModelCard

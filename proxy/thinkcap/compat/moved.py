@@ -50,7 +50,7 @@ MOVED = {
     "thinkcap.grammar.reply": "thinkcap.compat.grammars",
     "thinkcap.grammar.schema": "thinkcap_backends.gbnf.schema",
     "thinkcap.jsontext": "thinkcap.core.jsontext",
-    "thinkcap.observe.activity": "thinkcap.runtime.activity",
+    "thinkcap.observe.activity": "thinkcap.runtime.activity thinkcap.runtime.run",
     "thinkcap.observe.dashboard": "thinkcap.server.dashboard",
     "thinkcap.observe.logs": "thinkcap.runtime.logs",
     "thinkcap.observe.metrics": "thinkcap.runtime.metrics",

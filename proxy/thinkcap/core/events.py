@@ -1,5 +1,6 @@
 """What a turn tells its client, in no particular dialect."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -73,13 +74,15 @@ class Outcome:
 
 Text = Thought | Answer | Markup | CallArguments
 Event = Text | CallStart | CallEnd | Logprobs | Outcome
+Emit = Callable[[list[Event]], None]
+"""Takes the events that have arrived together."""
 
 
 def append(events: list[Event], event: Event) -> None:
-    """Add an event, joining text to text of the same kind."""
+    """Add an event, joining text to text of the same kind. Others may hold the old one too."""
     if events and isinstance(event, Text):
         last = events[-1]
         if type(last) is type(event):
-            last.text += event.text
+            events[-1] = type(last)(last.text + event.text)
             return
     events.append(event)

@@ -46,5 +46,7 @@ class Request:
     """What, if anything, cannot travel as token ids."""
     owner: str = ""
     """Stands for the client's key."""
+    detached: bool = field(default=False, kw_only=True)
+    """Its turn goes on if the client hangs up."""
     warnings: tuple[str, ...] = ()
     """What the client sent that the model is not shown as it came, for the response's `warning`."""

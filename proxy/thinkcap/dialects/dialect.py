@@ -12,7 +12,7 @@ from thinkcap.core import seeds
 from thinkcap.core.events import Answer, CallArguments, Event, Outcome, Thought
 from thinkcap.core.request import Request
 from thinkcap.dialects.reply import Block, Reply
-from thinkcap.runtime.activity import Run
+from thinkcap.runtime.run import Run
 from thinkcap_backends.errors import Failure
 from thinkcap_backends.leg import Json
 

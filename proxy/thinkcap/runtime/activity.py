@@ -3,65 +3,20 @@
 import asyncio
 import time
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
 
 import structlog
 
-from thinkcap.core.events import Outcome, Reason
+from thinkcap.core.events import Outcome
 from thinkcap.runtime.ledger import Ledger
 from thinkcap.runtime.metrics import Metrics
-from thinkcap.turn.limits import Limits
+from thinkcap.runtime.run import Run
 from thinkcap_backends.errors import Failure
 
 _RECENT = 500
 
 log = structlog.get_logger()
-
-
-class Steerable(Protocol):
-    @property
-    def thought_tokens(self) -> int: ...
-    @property
-    def limits(self) -> Limits | None: ...
-    @property
-    def may_think(self) -> bool: ...
-    def cut(self, reason: Reason) -> None: ...
-
-
-@dataclass(eq=False)
-class Run:
-    """One turn, as seen from outside."""
-
-    id: str
-    owner: str = ""
-    model: str = ""
-    build: str | None = None
-    prompt_tokens: int = 0
-    started: float = field(default_factory=time.monotonic)
-    turn: Steerable | None = None
-    ledger: Ledger | None = None
-    outcome: Outcome | None = None
-    _cut_wanted: bool = False
-
-    @property
-    def waiting(self) -> bool:
-        return self.turn is None or (self.ledger is not None and self.ledger.seated_at is None)
-
-    def attach(self, turn: Steerable, ledger: Ledger | None = None) -> None:
-        self.turn, self.ledger = turn, ledger
-        if self._cut_wanted:
-            turn.cut("request")
-
-    def answer_now(self) -> bool:
-        """False if there is no thinking left to end."""
-        if self.turn and not self.turn.may_think:
-            return False
-        self._cut_wanted = True
-        if self.turn:
-            self.turn.cut("request")
-        return True
 
 
 @dataclass(frozen=True)

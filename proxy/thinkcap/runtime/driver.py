@@ -1,13 +1,13 @@
 """Runs a turn's legs on an engine. All the awaiting of a turn happens here."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
 from thinkcap.core import seeds
-from thinkcap.core.events import Event, Logprobs
+from thinkcap.core.events import Emit, Logprobs
 from thinkcap.runtime.ledger import Ledger
 from thinkcap.turn.transitions import Turn
 from thinkcap_backends.constraints.kinds import Compiled, Trial
@@ -15,8 +15,6 @@ from thinkcap_backends.errors import EngineError, EngineLost, Rejected
 from thinkcap_backends.leg import Leg
 from thinkcap_backends.pool import Lease
 from thinkcap_backends.protocol import Seat
-
-Emit = Callable[[list[Event]], None]
 
 _MOST_EMPTY_LEGS = 20
 _PROOF = "~"

@@ -8,6 +8,7 @@ from thinkcap.core.events import (
     CallArguments,
     CallEnd,
     CallStart,
+    Emit,
     Event,
     Logprobs,
     Outcome,
@@ -16,7 +17,6 @@ from thinkcap.core.events import (
 )
 from thinkcap.core.jsontext import is_json
 from thinkcap.policies.deadline import Deadline
-from thinkcap.runtime.driver import Emit
 from thinkcap.runtime.setup import Setup
 from thinkcap.turn.limits import Limits
 from thinkcap_backends.chat_route import ChatRoute, HandedOn

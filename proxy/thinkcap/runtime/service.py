@@ -7,15 +7,15 @@ import orjson
 
 from thinkcap.config.settings import Settings
 from thinkcap.config.terms import terms_for
-from thinkcap.core.events import Outcome
+from thinkcap.core.events import Emit, Outcome
 from thinkcap.core.request import Request
 from thinkcap.model.profile import Profile, Profiles
 from thinkcap.model.prompt.build import Prompts
 from thinkcap.model.prompt.memory import Memory
-from thinkcap.runtime.activity import Run
-from thinkcap.runtime.driver import Driver, Emit
+from thinkcap.runtime.driver import Driver
 from thinkcap.runtime.ledger import Ledger
 from thinkcap.runtime.native import NativeTurn
+from thinkcap.runtime.run import Run
 from thinkcap.runtime.setup import Setup
 from thinkcap.turn.transitions import Turn
 from thinkcap_backends.errors import EngineLost, Rejected

@@ -11,7 +11,8 @@ from importlib.resources import files
 
 from aiohttp import web
 
-from thinkcap.runtime.activity import Activity, Ended, Run
+from thinkcap.runtime.activity import Activity, Ended
+from thinkcap.runtime.run import Run
 from thinkcap_backends.leg import Json
 from thinkcap_backends.pool import Pool
 

@@ -10,10 +10,11 @@ import orjson
 import structlog
 from aiohttp import web
 
-from thinkcap.core.request import Request
+from thinkcap.core.events import Emit
 from thinkcap.dialects.dialect import Order
 from thinkcap.dialects.errors import ShuttingDown
-from thinkcap.runtime.activity import Activity, Run
+from thinkcap.runtime.activity import Activity
+from thinkcap.runtime.run import Run
 from thinkcap.runtime.service import Service
 from thinkcap.server.outlet import Outlet, StreamOutlet
 from thinkcap_backends.errors import Failure
@@ -33,15 +34,19 @@ def json_response(body: object, status: int = 200) -> web.Response:
 
 
 class Exchange:
+    """One connection's subscription to the runs of its order, one for each choice."""
+
     def __init__(self, order: Order, owner: str, service: Service, activity: Activity) -> None:
         self._order = order
         self._service = service
         self._activity = activity
         self._writer = order.writer
         model = order.requests[0].model or ""
-        self._runs = [Run(order.writer.id, owner, model) for _ in order.requests]
+        self._runs = [
+            Run(order.writer.id, owner, model, detached=r.detached) for r in order.requests
+        ]
         self._writer.run = self._runs[0]
-        self._tasks: list[asyncio.Task[None]] = []
+        self._subscriptions: list[tuple[Run, Emit]] = []
 
     async def respond(self, http: web.Request) -> web.StreamResponse:
         choices, hidden = len(self._runs), self._order.requests[0].thinking.hidden
@@ -50,17 +55,12 @@ class Exchange:
                 outlet = StreamOutlet(choices, self._writer, hide_thinking=hidden)
                 return await self._stream(http, outlet)
             return await self._whole(Outlet(choices, hide_thinking=hidden))
-        finally:  # when the client hangs up, this is what stops the engine
-            for task in self._tasks:
-                task.cancel()
+        finally:  # also when the client hangs up
+            for run, subscriber in self._subscriptions:
+                run.unsubscribe(subscriber)
 
     def _start(self, outlet: Outlet) -> asyncio.Future[Failure | None]:
         """Start the turns. The result is the first failure, or None once all have ended."""
-
-        async def run_turn(choice: int, run: Run, request: Request) -> None:
-            emit = partial(outlet.put, choice)
-            run.outcome = await self._service.respond(replace(request, owner=run.owner), run, emit)
-            emit([run.outcome])
 
         def note_end(task: asyncio.Task[None]) -> None:
             running.remove(task)
@@ -69,11 +69,14 @@ class Exchange:
                 ended.set_result(failure)
 
         ended: asyncio.Future[Failure | None] = asyncio.get_running_loop().create_future()
+        running: set[asyncio.Task[None]] = set()
         for choice, (run, request) in enumerate(zip(self._runs, self._order.requests, strict=True)):
-            self._tasks.append(task := asyncio.create_task(run_turn(choice, run, request)))
+            run.subscribe(subscriber := partial(outlet.put, choice))
+            self._subscriptions.append((run, subscriber))
+            task = run.start(partial(self._service.respond, replace(request, owner=run.owner), run))
             self._activity.enter(run, task)
             task.add_done_callback(note_end)
-        running = set(self._tasks)
+            running.add(task)
         return ended
 
     async def _whole(self, outlet: Outlet) -> web.Response:
