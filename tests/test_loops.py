@@ -27,8 +27,9 @@ def test_any_period_is_found_within_a_few_repeats(period, lead, alphabet, seed):
     choose = random.Random(seed)
     passage = choose.choices(range(alphabet), k=period)
     found = fires_at([*range(60_000, 60_000 + lead), *passage * (400 // period + 6)])
-    assert 0 <= found - lead - max(384, 4 * period) < 16 or alphabet == 2
-    assert found <= lead + max(384, 4 * period) + 16
+    # A passage such as 0101 is itself a repetition, and its true period is the shorter one.
+    shortest = next(n for n in range(1, period + 1) if passage[n:] + passage[:n] == passage)
+    assert 0 <= found - lead - max(384, 4 * shortest) < 16
 
 
 HONEST = {

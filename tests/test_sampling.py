@@ -65,18 +65,33 @@ def test_a_turn_that_is_never_cut_has_llama_cpp_pythons_own_text(serve_on, model
     assert reply.json["choices"][0]["text"] == expected
 
 
+HOT = {"temperature": 60, "top_k": 0, "top_p": 1, "min_p": 0}  # any token is about as likely
+
+
 @pytest.mark.parametrize(
     "fields",
     [
-        {"mirostat": 1},
-        {"mirostat": 2},
-        {"samplers": ["top_k", "adaptive_p"], "adaptive_target": 0.9},
-        {"typical_p": 0.5, "top_n_sigma": 1, "xtc_probability": 0.5, "dynatemp_range": 0.2},
+        {"mirostat": 1, "mirostat_tau": 0.1},
+        {"mirostat": 2, "mirostat_tau": 0.1},
+        {"samplers": ["temperature", "adaptive_p"], "adaptive_target": 0.9},
+        {"samplers": ["temperature", "typ_p"], "typical_p": 0.05},
+        {"top_n_sigma": 1},
+        {"xtc_probability": 1, "xtc_threshold": 0.003, "samplers": ["temperature", "xtc"]},
+        {"dynatemp_range": 59},
     ],
 )
 def test_the_embedded_engine_has_the_other_samplers(serve_on, fields):
-    result = serve_on("embedded", long_thought()).ask(5, temperature=0.5, top_k=1, **fields)
-    assert result.thought.startswith(text(words(5)))
+    """Each changes what a seed draws, and draws what it does on llama-server."""
+    body = {"prompt": TURN, "max_tokens": 12, "seed": 5, "ignore_eos": True, **HOT}
+    body["logit_bias"] = [[byte, False] for byte in range(128, 256)]  # so that it writes text
+    script = long_thought(50, template="{{ messages[0].content }}", markers=[TURN])
+    embedded, server = (serve_on(backend, script) for backend in ("embedded", "current"))
+
+    def drawn(proxy, **more):
+        return proxy.post("/v1/completions", body | more).json["choices"][0]["text"]
+
+    assert drawn(embedded, **fields) != drawn(embedded)
+    assert drawn(embedded, **fields) == drawn(server, **fields)
 
 
 def test_the_embedded_engine_names_the_field_that_it_refuses(serve_on):

@@ -16,7 +16,7 @@ from tests.engines import wait_for
 from tests.scripts import long_thought
 from tests.test_settings import STORED
 from thinkcap.commands.tune.questions import Question, read_questions
-from thinkcap.commands.tune.results import Arm, Results
+from thinkcap.commands.tune.results import Arm, Results, Thought
 from thinkcap.commands.tune.scoring import agree, is_right
 from thinkcap.commands.tune.summary import Row, recommend, wilson
 from thinkcap_backends.errors import SetupError
@@ -184,3 +184,12 @@ def test_a_large_sample_settles_the_recommendation():
 
     advice = recommend([row(0, 500), row(256, 890), row(1024, 900)])
     assert ("--budget 256" in advice, "too small" in advice) == (True, False)
+
+
+def test_half_an_emoji_is_mended_and_still_finds_what_was_stored_for_it(tmp_path):
+    (tmp_path / "q").write_text('{"prompt": "Why \\ud83d"}')
+    [question] = read_questions(tmp_path / "q")
+    results = Results(tmp_path / "results.jsonl", {})
+    assert results.spelling(question.prompt) == "Why \ufffd"
+    results.add(Thought("Why ?", [1], [2], [0.0]))
+    assert results.spelling(question.prompt) == "Why ?"

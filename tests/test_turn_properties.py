@@ -11,6 +11,7 @@ from tests.toy import SPECIAL, WRAP_UP, toy
 from thinkcap.core import events
 from thinkcap.core.events import CallStart
 from thinkcap.turn.limits import Limits
+from thinkcap.turn.transitions import MOST_TOKENS_TO_SETTLE
 
 MORE = settings(max_examples=max(400, settings().max_examples))
 
@@ -24,11 +25,17 @@ anything = st.lists(
     | st.binary(min_size=1, max_size=3),
     max_size=60,
 )
+rambling = st.tuples(anything, st.integers(0, 60), anything).map(
+    lambda parts: [*parts[0], *["<think>"] * (parts[1] > 0), *[" a"] * parts[1], *parts[2]]
+)
 options = st.fixed_dictionaries(
     {},
     optional={
         "max_tokens": st.integers(1, 200),
         "tools": st.just([WEATHER]),
+        "response_format": st.just(
+            {"type": "json_schema", "json_schema": {"schema": {"const": 7}}}
+        ),
         "stop": st.just(["S", " a\n"]),
         "thinkcap": st.fixed_dictionaries(
             {"grace": st.integers(0, 5), "min_tokens": st.integers(0, 9)}
@@ -46,7 +53,7 @@ def perform(stage, script, random, *, cut_at=None, overrun=0, after_cut=None):
         if not stage.leg:
             return stage
         batch, late = [], overrun
-        for piece in stage.bounded(pieces):
+        for piece in stage.bounded(iter(["7"]) if stage.leg.grammar else pieces):
             batch.append(piece)
             if (said := said + 1) == cut_at:
                 stage.turn.cut("request")
@@ -81,16 +88,24 @@ def test_the_thinking_closes_once_and_its_text_is_whole(
 
 
 @MORE
-@given(engines, anything, st.none() | st.integers(0, 20), options, st.integers(1, 40), st.randoms())
+@given(
+    engines, rambling, st.none() | st.integers(0, 20), options, st.integers(1, 200), st.randoms()
+)
 def test_any_script_ends_within_its_limits(engine, script, budget, fields, cut_at, random):
     stage = perform(engine.turn(budget, **fields), script, random, cut_at=cut_at, overrun=2)
     assert stage.turn.finish
     assert 0 <= stage.turn.thought_tokens <= stage.turn.completion_tokens
     assert stage.turn.completion_tokens <= fields.get("max_tokens", 1_000_000)
+    # Only a character, a marker or a drafted call carries the thinking past its budget and grace.
+    if budget is not None and "tools" not in fields:
+        grace = fields.get("thinkcap", {}).get("grace", 0)
+        assert stage.turn.thought_tokens <= budget + grace + MOST_TOKENS_TO_SETTLE
+    if "response_format" in fields and "tools" not in fields:
+        assert stage.answer == "7" or (stage.answer, stage.turn.finish) == ("", "length")
     assert all(isinstance(json.loads(arguments), dict) for _, arguments in stage.calls)
     assert (stage.turn.finish == "tool_calls") <= bool(stage.calls)
     stage.raw.encode()  # no half character and none of our own wrapping
-    if not fields.keys() & {"tools", "stop", "max_tokens"}:
+    if not fields.keys() & {"tools", "stop", "max_tokens", "response_format"}:
         shown = stage.response.removesuffix(EOS).replace("<|im_start|>", "")
         assert stage.raw.replace("<|im_start|>", "") == shown
 

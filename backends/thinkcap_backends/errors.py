@@ -20,15 +20,21 @@ class Rejected(Failure):
 
 
 class ContextExceeded(Rejected):
+    """The prompt does not fit in the context."""
+
     code = "context_length_exceeded"
 
 
 class NotFound(Rejected):
+    """There is no such route."""
+
     status = 404
     code = "not_found"
 
 
 class UnknownModel(NotFound):
+    """No engine serves a model of that name."""
+
     code = "model_not_found"
 
 
@@ -62,6 +68,8 @@ class Unreachable(EngineLost):
 
 
 class Loading(Unreachable):
+    """The engine is there, but its model is not ready yet."""
+
     status = 503
     code = "model_loading"
 

@@ -29,6 +29,8 @@ class Relayed:
 
 
 class Http:
+    """The connections to one upstream, with its key and its limit on silence."""
+
     def __init__(self, url: str, api_key: str | None, stall_seconds: float) -> None:
         self.url = url
         self.stall_seconds = stall_seconds

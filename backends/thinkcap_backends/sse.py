@@ -2,6 +2,8 @@
 
 
 class EventDecoder:
+    """Splits a stream into events, however its chunks are cut."""
+
     def __init__(self) -> None:
         self._unfinished = b""
 

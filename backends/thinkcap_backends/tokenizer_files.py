@@ -15,6 +15,8 @@ def read_template(path: Path) -> str:
 
 
 class TokenizerFiles:
+    """The tokenizer and template that the user names, for a server that reveals neither."""
+
     def __init__(self, location: str | None, template_file: Path | None) -> None:
         self.tokenizer: Any = None
         self.template = read_template(template_file) if template_file else None

@@ -8,11 +8,15 @@ from typing import Protocol
 
 
 class Pieces(Protocol):
+    """Gives the bytes of a token by its id."""
+
     def __getitem__(self, token: int, /) -> bytes: ...
 
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
+    """A model's tokens, and which of them have a special meaning."""
+
     pieces: Pieces
     """The bytes of each token, with control tokens spelt out."""
     special: Mapping[int, str]

@@ -15,6 +15,8 @@ character. This parser accepts anything, and costs nothing."""
 
 
 class Client:
+    """Calls llama-server's routes, naming the model wherever a router needs that."""
+
     def __init__(self, http: Http, model: str | None = None) -> None:
         self.http = http
         self.model = model

@@ -21,6 +21,8 @@ def index_fragments(pieces: Iterable[bytes]) -> dict[bytes, int]:
 
 
 class IdRecovery:
+    """Turns the events of one stream into every id that the server made."""
+
     def __init__(self, vocabulary: Vocabulary, fragments: Mapping[bytes, int]) -> None:
         self._vocabulary = vocabulary
         self._fragments = fragments

@@ -54,6 +54,8 @@ def _setting(default: Any, metavar: str, description: str) -> Any:
 
 
 class Section(BaseModel):
+    """A table of settings, whose keys may be in any case and have hyphens."""
+
     model_config = ConfigDict(
         extra="forbid", frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True
     )
@@ -89,6 +91,8 @@ class ThinkingSettings(Section):
 
 
 class FamilySettings(Section):
+    """The markers of a family that the user defines."""
+
     start: str = Field(pattern=r"\S")
     end: str = Field(pattern=r"\S")
     header: str = ""
@@ -97,6 +101,8 @@ class FamilySettings(Section):
 
 
 class Settings(ThinkingSettings):
+    """Everything that the operator can set."""
+
     host: str = _setting("127.0.0.1", "HOST", "the address to listen on")
     port: Annotated[Count, Field(le=65_535)] = _setting(8090, "PORT", "the port to listen on")
     upstream: Annotated[tuple[Annotated[str, AfterValidator(_base_url)], ...], Several] = _setting(

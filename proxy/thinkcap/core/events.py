@@ -12,11 +12,15 @@ Finish = Literal["stop", "length", "tool_calls"]
 
 @dataclass(slots=True)
 class Thought:
+    """More of the thinking."""
+
     text: str
 
 
 @dataclass(slots=True)
 class Answer:
+    """More of the answer."""
+
     text: str
 
 
@@ -29,6 +33,8 @@ class Markup:
 
 @dataclass(slots=True)
 class CallStart:
+    """A tool call begins."""
+
     id: str
     name: str
 
@@ -47,6 +53,8 @@ class CallEnd:
 
 @dataclass(slots=True)
 class Logprobs:
+    """The log probabilities of the tokens that have just arrived."""
+
     entries: list[Json]
 
 

@@ -23,6 +23,8 @@ class Thinking:
 
 @dataclass(frozen=True)
 class Request:
+    """What a client asks for, for one choice."""
+
     messages: Sequence[Json] = ()
     """In OpenAI's chat format. A last message from the assistant is continued."""
     prompt: str | Sequence[int] | None = None

@@ -14,6 +14,8 @@ _WRAPPED = re.compile(f"{OPEN}(.*?){CLOSE}", re.DOTALL)
 
 
 class Alphabet:
+    """Converts between such text and what a model writes or a client sees."""
+
     def __init__(self, vocabulary: Vocabulary, markers: Iterable[str]) -> None:
         self.vocabulary = vocabulary
         self.wrapped = {token: OPEN + text + CLOSE for token, text in vocabulary.special.items()}

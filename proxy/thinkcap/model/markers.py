@@ -11,6 +11,8 @@ from thinkcap_backends.constraints.syntax import Syntax
 
 
 class Zone(Enum):
+    """The part of a response that the reader is in."""
+
     BETWEEN = auto()
     """Before the thinking, or after it and before the answer."""
     THOUGHT = auto()
@@ -23,6 +25,8 @@ class Zone(Enum):
 
 
 class Role(Enum):
+    """What a marker does."""
+
     START = auto()
     END = auto()
     ANSWER = auto()
@@ -31,6 +35,8 @@ class Role(Enum):
 
 
 class Markers:
+    """One model's markers, with a scanner for those that count in each zone."""
+
     def __init__(self, alphabet: Alphabet, family: Family | None, syntax: Syntax | None) -> None:
         self.alphabet = alphabet
         self.channels = bool(family and family.header)

@@ -21,6 +21,8 @@ log = structlog.get_logger()
 
 
 class Profile:
+    """All that turns need to know of one model."""
+
     def __init__(self, card: ModelCard, traits: Traits) -> None:
         vocabulary, family, syntax = card.vocabulary, traits.family, traits.syntax
         control = {vocabulary.special[token] for token in vocabulary.control}
@@ -98,6 +100,8 @@ class Profile:
 
 
 class Profiles:
+    """Learns each model's profile when it is first needed, and keeps it."""
+
     def __init__(self) -> None:
         self._known: dict[tuple[str, Family | None], Profile] = {}
         self._learning = asyncio.Lock()

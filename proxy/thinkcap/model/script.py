@@ -9,12 +9,16 @@ from thinkcap.model.families.family import Family
 
 @dataclass(frozen=True)
 class Insert:
+    """A text of ours, with its ids."""
+
     text: str = ""
     ids: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
 class Script:
+    """The texts with which we open, close and prolong one model's thinking."""
+
     family: Family
     starts: Sequence[Insert]
     """At index n, what opens the thinking when the model has written n characters of the marker."""

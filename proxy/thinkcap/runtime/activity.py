@@ -21,6 +21,8 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class Ended:
+    """What is remembered of a turn that is over."""
+
     id: str
     owner: str
     model: str
@@ -30,6 +32,8 @@ class Ended:
 
 
 class Activity:
+    """Keeps track of runs, and logs and counts each when it ends."""
+
     def __init__(self, metrics: Metrics) -> None:
         self.running: dict[Run, asyncio.Task[None]] = {}
         self.recent: deque[Ended] = deque(maxlen=_RECENT)

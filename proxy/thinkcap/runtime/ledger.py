@@ -13,6 +13,8 @@ _OTHER_CAUSES = (
 
 
 class Ledger:
+    """One turn's account of tokens read, reused and read again, and of its times."""
+
     def __init__(self) -> None:
         self.legs = 0
         self.cached = 0

@@ -19,6 +19,8 @@ _SECONDS = (0.01, 0.05, 0.25, 1, 5, 30, 120, 600)
 
 
 class Metrics:
+    """The counters and histograms that `/metrics` shows."""
+
     def __init__(self, pool: Pool) -> None:
         registry = self._registry = CollectorRegistry()
         ProcessCollector(registry=registry)

@@ -25,6 +25,8 @@ from thinkcap_backends.protocol import Engine
 
 
 class Service:
+    """Finds a request its engine, builds its prompt and runs its turn."""
+
     def __init__(self, settings: Settings, pool: Pool) -> None:
         self.settings = settings
         self.pool = pool

@@ -34,7 +34,7 @@ def json_response(body: object, status: int = 200) -> web.Response:
 
 
 class Exchange:
-    """One connection's subscription to the runs of its order, one for each choice."""
+    """One connection's subscription to the runs of its order."""
 
     def __init__(self, order: Order, owner: str, service: Service, activity: Activity) -> None:
         self._order = order

@@ -16,6 +16,8 @@ _MOST_WAITING_EVENTS = 8192
 
 
 class ClientTooSlow(Failure):
+    """A stream's client has let more events pile up than we will keep."""
+
     code = "client_too_slow"
 
 

@@ -4,6 +4,7 @@ import argparse
 import re
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -62,6 +63,7 @@ async def tune(
 
     from tqdm import tqdm  # not at the top, so that `serve` need not load it
 
+    questions = [replace(q, prompt=results.spelling(q.prompt)) for q in questions]
     prompts = list(dict.fromkeys(question.prompt for question in questions))
     done = sum((prompt, arm) in results.results for prompt in prompts for arm in arms)
     with tqdm(total=len(prompts) * len(arms), initial=done, unit="answer") as bar:

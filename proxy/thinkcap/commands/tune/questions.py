@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from thinkcap.core.jsontext import mended
 from thinkcap.core.textfile import read_text
 from thinkcap_backends.errors import SetupError
 
@@ -19,6 +20,8 @@ Rows = Iterator[tuple[int, dict[str, Any]]]
 
 @dataclass(frozen=True)
 class Question:
+    """One row of the user's file."""
+
     prompt: str
     answer: str | None = None
 
@@ -48,8 +51,7 @@ def _question(line: int, row: dict[str, Any]) -> Question:
     answer = fields.get("answer")
     if isinstance(answer, dict | list):
         raise ValueError(f"line {line}: 'answer' should be a number or a short text")
-    prompt = prompt.encode(errors="replace").decode()  # JSON can hold half a surrogate pair
-    return Question(prompt.strip(), ("" if answer is None else str(answer).strip()) or None)
+    return Question(mended(prompt).strip(), ("" if answer is None else str(answer).strip()) or None)
 
 
 def _tidy(name: str) -> str:

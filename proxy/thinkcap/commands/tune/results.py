@@ -12,6 +12,8 @@ FORMAT = 1
 
 @dataclass(frozen=True, order=True)
 class Arm:
+    """One setting that a sweep tries on every question."""
+
     budget: int
     wrap_up: str
 
@@ -29,6 +31,8 @@ class Thought:
 
 @dataclass(frozen=True)
 class Result:
+    """How one question went in one arm."""
+
     question: str
     budget: int
     wrap_up: str
@@ -45,6 +49,8 @@ class Result:
 
 
 class Results:
+    """All that a sweep has recorded, in memory and in its file."""
+
     def __init__(self, path: Path, conditions: Json) -> None:
         """`conditions` are those under which earlier results can be mixed with new ones."""
         self.path = path
@@ -67,6 +73,14 @@ class Results:
             file.truncate(len(whole))
         if not records:
             self._write(header)
+
+    def spelling(self, question: str) -> str:
+        """The question as it is stored. Version 0.1.0 stored half an emoji as a question mark."""
+        older = question.replace("\ufffd", "?")
+        if older == question:
+            return question
+        known = {*self.thoughts, *(stored for stored, _ in self.results)}
+        return older if older in known and question not in known else question
 
     def add(self, record: Thought | Result) -> None:
         self._keep(record)

@@ -16,6 +16,8 @@ _Z = 1.96
 
 @dataclass(frozen=True)
 class Row:
+    """One arm's figures over all questions."""
+
     arm: Arm
     marks: list[bool]
     thinking_tokens: float

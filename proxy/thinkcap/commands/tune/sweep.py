@@ -19,6 +19,8 @@ from thinkcap_backends.pool import Lease
 
 @dataclass(frozen=True)
 class Plan:
+    """What a sweep is to try."""
+
     arms: Sequence[Arm]
     answer_tokens: int
     seed: int
@@ -26,6 +28,8 @@ class Plan:
 
 
 class Sweep:
+    """Runs every arm on every question, and skips what is already recorded."""
+
     def __init__(
         self, service: Service, plan: Plan, results: Results, progress: Callable[[], object]
     ) -> None:

@@ -45,6 +45,8 @@ _TAG = r"(?:<[^<>\s]+>|\[/?[A-Z_]+\]|◁[^◁▷]+▷)"
 
 @dataclass(frozen=True)
 class Traits:
+    """What a chat template shows about its model."""
+
     family: Family | None
     thinks: bool
     """False if the model has the markers but its template does not expect them."""

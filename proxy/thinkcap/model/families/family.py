@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Family:
+    """The markers with which some models open and close their thinking."""
+
     name: str
     start: str
     """Opens the thinking. Like `end`, it includes the newlines that the template puts around it."""

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 
 class Scanner:
+    """Looks for one set of markers, and holds back what may be the start of one."""
+
     def __init__(self, markers: Iterable[str]) -> None:
         self._markers = sorted(set(markers), key=len, reverse=True)
         self._longest = len(self._markers[0]) if self._markers else 0
