@@ -190,7 +190,8 @@ def test_a_grammar(serve):
 )
 def test_what_cannot_be_compiled_gets_a_400_before_any_thinking(serve, fields):
     proxy = serve(long_thought())
+    before = proxy.upstream and proxy.upstream.metric("tokens_predicted_total")
     assert proxy.chat(stream=True, **fields).status == 400
     if proxy.upstream:
-        assert proxy.upstream.metric("tokens_predicted_total") <= 3
+        assert proxy.upstream.metric("tokens_predicted_total") - before <= 1
     assert proxy.ask(1).answer == REPLY
