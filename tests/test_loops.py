@@ -8,6 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.puppet import EOS, TURN
+from tests.scripts import CALL, REPLY, WEATHER, thinks, words
+from tests.toy import toy
+from thinkcap.policies.counting import Counting
 from thinkcap.policies.loop import Loop
 
 
@@ -51,3 +55,61 @@ HONEST = {
 @pytest.mark.parametrize("name", HONEST)
 def test_honest_work_is_not_a_loop(name):
     assert fires_at(tokens_of(HONEST[name])) is None
+    assert not counts(HONEST[name])
+
+
+def counts(text):
+    engine = toy()
+    policy = Counting(engine.card.vocabulary)
+    return any(
+        policy.fires(engine.id(piece), 0) for piece in re.findall(r" ?[A-Za-z]+|\s+|.", text)
+    )
+
+
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "Wait, let me check step {} again. ",
+        "Maybe the answer is {}, but I am not sure.\n\n",
+        "让我再检查一下第{}步是否正确。",
+    ],
+)
+def test_one_sentence_with_a_changing_number_is_a_loop(sentence):
+    assert counts("".join(map(sentence.format, range(400))))
+    assert not counts("".join(map(sentence.format, range(60))))
+
+
+def test_a_counting_thought_is_cut_and_answered(serve):
+    result = serve(thinks([f" Let me check case {n} again." for n in range(3000)])).ask(2800)
+    assert (result.answer, result.report["ended_by"]) == (REPLY, "loop")
+
+
+def test_a_word_that_repeats_inside_a_string_of_the_answer(serve):
+    proxy = serve(thinks(words(3), then=['{"note": "', "so", " very", " very"]))
+    schema = {"type": "object", "properties": {"note": {"type": "string"}}}
+    result = proxy.ask(json_schema=schema, max_tokens=3000)
+    assert (result.finish, "repeating" in result.report["warning"]) == ("length", True)
+    assert result.usage.completion_tokens < 900
+    left_alone = proxy.ask(json_schema=schema, max_tokens=1500, thinkcap={"loop": False})
+    assert left_alone.usage.completion_tokens == 1500
+
+
+def test_a_loop_in_the_arguments_of_a_call():
+    script = ["<think>", " a", "</think>", *CALL[:3], '"', *[" la"] * 2000]
+    stage = toy().turn(tools=[WEATHER]).play(script)
+    assert (stage.turn.finish, stage.calls, bool(stage.turn.warning)) == ("length", [], True)
+    assert stage.turn.completion_tokens < 900
+
+
+def test_the_same_call_over_and_over(serve):
+    proxy = serve({"chains": [[TURN, "<think>", " a", "</think>", *CALL, "\n", CALL[0]]]})
+    for result in (proxy.ask(tools=[WEATHER]), proxy.stream(tools=[WEATHER])):
+        assert (len(result.calls), result.finish, result.answer) == (4, "tool_calls", "")
+        assert "copies" in result.report["warning"]
+    assert len(proxy.ask(tools=[WEATHER], thinkcap={"loop": False}).calls) > 4
+
+
+def test_many_different_calls_are_no_loop():
+    calls = [p for n in range(20) for p in (*CALL[:3], f'"Town {n}"}}', *CALL[4:], "\n")]
+    stage = toy().turn(tools=[WEATHER]).play(["<think>", " a", "</think>", *calls, EOS])
+    assert (len(stage.calls), stage.turn.warning) == (20, None)

@@ -84,7 +84,7 @@ class ThinkingSettings(Section):
     wrap_up: str = _setting(DEFAULT_WRAP_UP, "TEXT", "ends a cut thought; empty for none")
     grace: Count = _setting(0, "N", "tokens allowed past the budget to finish a sentence or line")
     deadline: Seconds | None = _setting(None, "SECONDS", "the longest time spent thinking")
-    no_loop: bool = _setting(False, "", "leave repeating thoughts alone")
+    no_loop: bool = _setting(False, "", "leave repeating thoughts, answers and calls alone")
     family: Annotated[str, Lower] | None = _setting(
         None, "NAME", "the model's family, if it is not detected"
     )

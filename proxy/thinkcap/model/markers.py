@@ -32,6 +32,10 @@ class Role(Enum):
     ANSWER = auto()
     CALL = auto()
     IGNORED = auto()
+    HEADER = auto()
+    """On a channel format it begins every header, and so stands alone only in a garbled one."""
+    BODY = auto()
+    """It ends every header."""
 
 
 class Markers:
@@ -40,7 +44,12 @@ class Markers:
     def __init__(self, alphabet: Alphabet, family: Family | None, syntax: Syntax | None) -> None:
         self.alphabet = alphabet
         self.channels = bool(family and family.header)
-        texts: dict[Role, Iterable[str]] = {Role.CALL: syntax.openers if syntax else ()}
+        texts: dict[Role, Iterable[str]] = {}
+        self.thinking_channel = self.body = ""
+        if family and (parts := family.header_parts):
+            texts = {Role.HEADER: parts[:1], Role.BODY: parts[2:]}
+            self.thinking_channel, self.body = parts[1], alphabet.mark(parts[2])
+        texts[Role.CALL] = syntax.openers if syntax else ()
         if family:
             texts |= {
                 Role.IGNORED: filter(None, (family.header, *family.ignored)),

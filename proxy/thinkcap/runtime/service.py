@@ -116,7 +116,7 @@ def _outcome(setup: Setup, turn: Turn, ledger: Ledger) -> Outcome:
         reused=after_cut.reused,
         read=after_cut.read,
         reread=ledger.reread,
-        warning="; ".join(filter(None, [setup.warning, ledger.advice])) or None,
+        warning="; ".join(filter(None, [setup.warning, turn.warning, ledger.advice])) or None,
         timings=ledger.timings,
     )
 

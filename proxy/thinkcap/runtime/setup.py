@@ -69,7 +69,7 @@ class Setup:
             prompt.ids,
             card.vocabulary,
             self.limits(len(prompt.ids)),
-            policies_for(self.terms, script),
+            policies_for(self.terms, script, card.vocabulary),
             self.engine.compile,
             script=script,
             expects_thought=prompt.expects_thought,

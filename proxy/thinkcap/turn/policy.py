@@ -1,10 +1,10 @@
 """The one shape of a policy, and how the wishes of several become one verdict."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from thinkcap.core.events import Reason
+from thinkcap.core.events import Finish, Reason
 from thinkcap.turn.limits import Limits
 
 
@@ -21,6 +21,8 @@ class Progress(Protocol):
     def room(self) -> int: ...
     @property
     def nudges(self) -> int: ...
+    @property
+    def whole_calls(self) -> Sequence[str]: ...
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,16 @@ class ThinkOn:
 Wish = Cut | Bound | Leeway | ThinkOn
 
 
+@dataclass(frozen=True)
+class Stop:
+    """End the whole turn now, and tell the client why."""
+
+    finish: Finish
+    warning: str
+
+
 class Policy:
-    """Looks at one turn, and says what should become of its thinking. It changes nothing."""
+    """Looks at one turn, and says what should become of it. It changes nothing."""
 
     def review(self, turn: Progress) -> Wish | None:
         """Called between legs, and whenever something asks for a review."""
@@ -68,6 +78,10 @@ class Policy:
     def fires(self, token: int, now: float) -> bool:
         """Sees each thinking token, and returns True to ask for a review in mid-leg."""
         return False
+
+    def stops(self, token: int, turn: Progress) -> Stop | None:
+        """Sees each token of the answer and of the calls."""
+        return None
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from thinkcap.core import events
-from thinkcap.core.events import Answer, CallEnd, Event, Markup, Thought
+from thinkcap.core.events import Answer, CallArguments, CallEnd, CallStart, Event, Markup, Thought
 from thinkcap.model.alphabet import spell
 from thinkcap.model.families.calls import CallReader
 from thinkcap.model.families.scanner import Scanner
 from thinkcap.model.markers import Markers, Role, Zone
+from thinkcap.turn.header import GarbledHeader
 from thinkcap_backends.constraints.tools import Toolset
 
 
@@ -29,7 +30,8 @@ class Reader:
         self.thought_tokens = 0
         self.replied = False
         """Whether there is any answer or call."""
-        self.calls = 0
+        self.whole_calls: list[str] = []
+        """Each one's name and arguments."""
         self.call: CallReader | None = None
         self.just_closed = False
         """The last token completed the end marker."""
@@ -48,10 +50,16 @@ class Reader:
         self._recent: deque[str] = deque(maxlen=3)
         self._maybe_marker = self._maybe_stop = self._blank = ""
         self._maybe_marker_tokens = 0
+        self._header: GarbledHeader | None = None
+        self._call_so_far: list[str] = []
         self._draft: CallReader | None = None
         self._tokens_before_draft = 0
         self._after_marker = zone is Zone.THOUGHT
         self._enter(zone)
+
+    @property
+    def calls(self) -> int:
+        return len(self.whole_calls)
 
     @property
     def unfinished_marker(self) -> str:
@@ -91,6 +99,8 @@ class Reader:
         if self.zone is Zone.THOUGHT or self.zone is Zone.DRAFT:
             self.thought_tokens += 1
             self._maybe_marker_tokens += 1
+        elif self._header:
+            self._header.tokens += 1
         self._scan(text)
 
     def write(self, markers: str) -> None:
@@ -106,6 +116,17 @@ class Reader:
         """Nothing will complete a character or a marker that has begun."""
         if not self.settled:
             self._scan(self._broken_character(), final=True)
+        self.settle_header()
+
+    def settle_header(self) -> None:
+        """Nothing will end a garbled header, so its message has already begun."""
+        if header := self._header:
+            name, message = header.without_its_end()
+            self._header = None
+            self._emit(Markup(name))
+            self._change_zone(Role.START if header.opens_thinking else Role.ANSWER, thinking=False)
+            self.thought_tokens += max(header.tokens - 1, 0) * header.opens_thinking
+            self._text(message)
 
     def mute(self) -> None:
         self.muted = True
@@ -169,6 +190,12 @@ class Reader:
     def _marker(self, marker: str) -> None:
         role, zone = self._markers.roles[marker], self.zone
         thinking = zone in (Zone.THOUGHT, Zone.DRAFT)
+        if self._header:
+            role = self._role_after(self._header, marker, role)
+        if role is Role.HEADER:
+            self._header = GarbledHeader(self._markers.thinking_channel)
+        elif role is Role.BODY:
+            role = Role.ANSWER
         if role is Role.CALL:
             self._begin_call(spell(marker), thinking)
         else:
@@ -177,6 +204,14 @@ class Reader:
             self._drop_blank()
             self._emit(Markup(spell(marker)))
         self._maybe_marker_tokens = 0
+
+    def _role_after(self, header: GarbledHeader, marker: str, role: Role) -> Role:
+        """Any marker ends a garbled header, and the one that ends all headers opens its channel."""
+        self._header = None
+        self._drop_blank()
+        self._emit(Markup(header.text))
+        ends_header = marker == self._markers.body
+        return Role.START if ends_header and header.opens_thinking else role
 
     def _change_zone(self, role: Role, thinking: bool) -> None:
         if self.call and thinking and self.call.calls and not self.call.in_arguments:
@@ -209,6 +244,10 @@ class Reader:
     def _text(self, text: str) -> None:
         if self.call:
             self._call_text(self.call, spell(text))
+        elif self._header:
+            self._header.text += self._alphabet.show(text)
+            if self._header.overlong:
+                self.settle_header()
         elif self.zone is Zone.THOUGHT:
             self._emit_thought(self._trimmed(self._alphabet.show(text)))
         elif self.muted:
@@ -262,7 +301,12 @@ class Reader:
 
     def _pass_on(self, call: CallReader) -> None:
         for event in call.events:
-            self.calls += isinstance(event, CallEnd)
+            if isinstance(event, CallStart):
+                self._call_so_far = [event.name]
+            elif isinstance(event, CallArguments):
+                self._call_so_far.append(event.text)
+            elif isinstance(event, CallEnd):
+                self.whole_calls.append("".join(self._call_so_far))
             self.replied = True
             self._emit(event)
         call.events = []

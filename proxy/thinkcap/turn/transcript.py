@@ -40,6 +40,10 @@ class Transcript:
     def recent_thought(self) -> str:
         return self.reader.recent_thought
 
+    @property
+    def whole_calls(self) -> Sequence[str]:
+        return self.reader.whole_calls
+
     def write(self, insert: Insert, *, as_thought: bool) -> None:
         self.ids += insert.ids
         (self.reader.quote if as_thought else self.reader.write)(insert.text)

@@ -66,11 +66,14 @@ class Turn:
         self.wanted_cut: Reason | None = None
         self.cut_by: Reason | None = None
         """Why we ended the thinking, once we have."""
+        self.warning: str | None = None
+        """Why a policy has ended the whole turn."""
         self.overrun = 0
         self.wants_stop = False
 
         self._legs = Legs(brief, self.transcript)
         self._watchers = [p for p in brief.policies if type(p).fires is not Policy.fires]
+        self._reply_watchers = [p for p in brief.policies if type(p).stops is not Policy.stops]
         self._zone = reader.zone
         marker = brief.script.family.end_marker if brief.script else ""
         self._end_marker = brief.vocabulary.special_ids.get(marker)
@@ -171,6 +174,15 @@ class Turn:
                     self.review()
         if reader.stop_string is not None:
             self._end("stop")
+        elif reader.zone is not Zone.THOUGHT and reader.replied:
+            self._watch_the_reply(token)
+
+    def _watch_the_reply(self, token: int) -> None:
+        for policy in self._reply_watchers:
+            if stop := policy.stops(token, self.transcript):
+                self.warning = stop.warning
+                self._end(stop.finish)
+                return
 
     def _follow_the_reader(self) -> None:
         zone = self.reader.zone
@@ -266,9 +278,10 @@ class Turn:
     def _end_or_go_on(self, token: int, script: Script) -> None:
         """The model has tried to end its turn, which it may do only once it has replied."""
         said, reader = self.transcript, self.reader
+        reader.settle_header()
         if reader.muted:
             reader.reject_draft()  # the grammar will have the call made properly
-            self._follow_the_reader()
+        self._follow_the_reader()
         replied = reader.replied or reader.has_draft or reader.call or reader.literal
         if isinstance(self.phase, Thinking | Settling):
             self._close(self.wanted_cut or "eos", script)

@@ -1,5 +1,6 @@
 """The table of families."""
 
+import re
 from dataclasses import dataclass
 
 
@@ -45,6 +46,15 @@ class Family:
     @property
     def forced_end(self) -> str:
         return self.close + self.gap + self.answer
+
+    @property
+    def header_parts(self) -> tuple[str, ...]:
+        """On a channel format: what begins a header, the thinking's channel, and what ends one."""
+        named = re.fullmatch(r"(.*\W)([a-z]+)(<[^<>]+>)", self.start_marker)
+        if not (self.header and named):
+            return ()
+        shared = self.answer.startswith(named[1]) and self.answer.endswith(named[3])
+        return named.groups() if shared else ()
 
     @property
     def markers(self) -> tuple[str, ...]:

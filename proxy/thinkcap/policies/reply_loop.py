@@ -1,0 +1,18 @@
+"""An answer, or the arguments of a call, that goes round in a circle."""
+
+from thinkcap.policies.repetition import TokenLoop
+from thinkcap.turn.policy import Policy, Progress, Stop
+
+_SHORTEST_RUN = 768  # longer than for a thought, since a false alarm here costs the reply
+
+
+class ReplyLoop(Policy):
+    """Ends a turn whose reply has come to repeat the same tokens, with no difference at all."""
+
+    def __init__(self) -> None:
+        self._tokens = TokenLoop(_SHORTEST_RUN)
+
+    def stops(self, token: int, turn: Progress) -> Stop | None:
+        if self._tokens.fires(token):
+            return Stop("length", "the reply was ended because it kept repeating itself")
+        return None
