@@ -1,12 +1,12 @@
 """What the proxy asks of a backend: a source offers engines, and an engine offers seats."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePath
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from thinkcap_backends.chat_route import ChatRoute
 from thinkcap_backends.constraints.kinds import Compiled, Constraint
@@ -46,6 +46,10 @@ class ModelCard:
     """The names of the model's file and of its adapters, where the engine tells them."""
     prefills: bool = True
     """Whether a last message from the assistant is continued, or answered."""
+    senses: frozenset[str] = frozenset()
+    """What it takes beside text: `vision`, `audio` and `video`."""
+    verbose: bool = False
+    """Whether the engine shows its prompt in every reply, as a server in debug mode does."""
 
     @cached_property
     def identity(self) -> tuple[str, ...]:
@@ -67,6 +71,14 @@ class Seat(Protocol):
 
     def stop(self) -> None:
         """End the running leg soon. What was in flight is still delivered, where it can be."""
+
+
+@runtime_checkable
+class ShowsProgress(Protocol):
+    """A seat that can tell how far the engine has read a leg's ids."""
+
+    on_progress: Callable[[int, int], None] | None
+    """Gets the number of ids that were cached, and the number that the engine holds by now."""
 
 
 class Engine(ABC):

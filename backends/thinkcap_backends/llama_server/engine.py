@@ -71,6 +71,8 @@ class LlamaServer(Engine):
             build=props.get("build_info"),
             files=(PurePath(props.get("model_path", "")).name, *await _adapters(client)),
             prefills=habits.prefills,
+            senses=frozenset(sense for sense, has in props.get("modalities", {}).items() if has),
+            verbose=habits.verbose,
         )
         has_control = await _has_control(client)
         # A forced token fails the draft and is replayed, so under speculation it is committed.

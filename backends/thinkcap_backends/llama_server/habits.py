@@ -35,6 +35,8 @@ class Habits:
     """Its `-n`."""
     prefills: bool = True
     """It continues a last message from the assistant, unless it has `--no-prefill-assistant`."""
+    verbose: bool = False
+    """It has `--verbose`, which adds the prompt to each reply."""
 
 
 async def is_unused(client: Client) -> bool:
@@ -69,6 +71,7 @@ async def learn_habits(client: Client, vocabulary: Vocabulary, slots: int, unuse
         seconds_per_token=timed["timings"]["predicted_ms"] / _TIMED / 1e3,
         max_tokens=limit if limit > 0 else None,
         prefills=await _prefills(client),
+        verbose=await _is_verbose(client, timed["id_slot"]),
     )
 
 
@@ -80,6 +83,12 @@ async def _complete(client: Client, ids: Sequence[int], **fields: object) -> tup
         events = [event async for batch in stream for event in batch]
     progress = (event["prompt_progress"] for event in events if "prompt_progress" in event)
     return events[-1], [step["processed"] for step in progress]
+
+
+async def _is_verbose(client: Client, slot: int) -> bool:
+    """Only the routes in OpenAI's format show it."""
+    body = {"prompt": "x", "n_predict": 1, "chat_parser": NO_PARSER, "cache_prompt": False}
+    return "__verbose" in await client.post("/v1/completions", body | {"id_slot": slot})
 
 
 async def _prefills(client: Client) -> bool:

@@ -1,6 +1,6 @@
 """Runs one turn's legs on llama-server, so that each extends what its slot holds."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from functools import partial
 
@@ -31,6 +31,7 @@ class ServerSeat:
 
     def __init__(self, engine: Host, ticket: Ticket, prompt: Sequence[int]) -> None:
         self.report = LegReport()
+        self.on_progress: Callable[[int, int], None] | None = None
         self._engine = engine
         self._traffic = engine.traffic
         self._ticket = ticket
@@ -185,6 +186,7 @@ class ServerSeat:
     async def _streamed(self, body: Json, drain: Drain | None) -> AsyncGenerator[Tokens, None]:
         lane, length, limit = self._lane, len(body["prompt"]), body["n_predict"]
         stream = self._stream = Stream(self._engine, body, drain, self.report)
+        stream.on_progress = self.on_progress
         outgrows_its_cells = "grammar" in body and self._engine.slots.cells is not None
         started = partial(self._traffic.started, lane)
         async with aclosing(stream.run(self._ticket, started)) as batches:

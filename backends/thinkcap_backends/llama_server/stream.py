@@ -32,6 +32,7 @@ class Stream:
         """Hang up, whatever that costs."""
         self.final: Json | None = None
         """The server's last event, unless we hung up before it."""
+        self.on_progress: Callable[[int, int], None] | None = None
         self._engine = engine
         self._body = body
         self._drain = drain
@@ -83,6 +84,8 @@ class Stream:
                 self._report.reused = progress["cache"]
                 self._report.read = progress["total"] - progress["cache"]
                 self._unread = progress["total"] - progress["processed"]
+                if self.on_progress:
+                    self.on_progress(progress["cache"], progress["processed"])
             elif event["tokens"]:
                 ids = self._recovery.decode(
                     event["tokens"][0], event["tokens_predicted"], event["content"]

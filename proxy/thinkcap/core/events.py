@@ -59,6 +59,23 @@ class Logprobs:
 
 
 @dataclass(slots=True)
+class Progress:
+    """How far the engine has read the prompt. The fields have llama-server's names."""
+
+    total: int
+    cache: int
+    processed: int
+    time_ms: int
+
+
+@dataclass(slots=True)
+class Pace:
+    """The timings of a turn that is still running."""
+
+    timings: Json
+
+
+@dataclass(slots=True)
 class Outcome:
     """The last event of a turn."""
 
@@ -78,10 +95,12 @@ class Outcome:
     """Tokens that the engine had to read again, over all legs."""
     warning: str | None = None
     timings: Json = field(default_factory=dict)
+    prompt: str | None = None
+    """The text that the engine read, if that was asked for."""
 
 
 Text = Thought | Answer | Markup | CallArguments
-Event = Text | CallStart | CallEnd | Logprobs | Outcome
+Event = Text | CallStart | CallEnd | Logprobs | Progress | Pace | Outcome
 Emit = Callable[[list[Event]], None]
 """Takes the events that have arrived together."""
 

@@ -1,10 +1,12 @@
 """The one request type, into which every dialect translates."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, cast
 
 from thinkcap_backends.leg import Json
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,10 @@ class Thinking:
     loop: bool | None = None
 
 
+class Aside(dict[str, Any]):
+    """A message in the user's role that is no new question, such as an agent's reminder."""
+
+
 @dataclass(frozen=True)
 class Request:
     """What a client asks for, for one choice."""
@@ -32,6 +38,7 @@ class Request:
     model: str | None = None
     thinking: Thinking = Thinking()
     max_tokens: int | None = None
+    """With 0, the engine only reads the prompt into its cache."""
     stop: tuple[str, ...] = ()
     tools: Sequence[Json] = ()
     tool_choice: Literal["auto", "none", "required"] = "auto"
@@ -52,3 +59,23 @@ class Request:
     """Its turn goes on if the client hangs up."""
     warnings: tuple[str, ...] = ()
     """What the client sent that the model is not shown as it came, for the response's `warning`."""
+    allowed_tools: frozenset[str] | None = None
+    """The model sees all the tools, but may call only these."""
+    continues: Literal["auto", "content", "reasoning_content"] | None = None
+    """The part of the last message to continue, even on an engine that would answer it."""
+    reports: frozenset[Literal["progress", "timings", "prompt"]] = frozenset()
+    """What the client wants to be told beside the reply."""
+    shared: dict[Hashable, Any] | None = field(default=None, compare=False, repr=False)
+    """The choices of one request keep here what has to be worked out only once."""
+
+    @property
+    def callable_tools(self) -> list[Json]:
+        allowed = {self.tool_name} if self.tool_name else self.allowed_tools
+        return [t for t in self.tools if allowed is None or t["function"]["name"] in allowed]
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gave the first choice of this request that asked with this key."""
+        shared = {} if self.shared is None else self.shared
+        if key not in shared:
+            shared[key] = make()
+        return cast(T, shared[key])

@@ -1,7 +1,7 @@
 """Runs a turn's legs on an engine. All the awaiting of a turn happens here."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
@@ -14,7 +14,7 @@ from thinkcap_backends.constraints.kinds import Compiled, Trial
 from thinkcap_backends.errors import EngineError, EngineLost, Rejected
 from thinkcap_backends.leg import Leg
 from thinkcap_backends.pool import Lease
-from thinkcap_backends.protocol import Seat
+from thinkcap_backends.protocol import Seat, ShowsProgress
 
 _MOST_EMPTY_LEGS = 20
 _PROOF = "~"
@@ -32,12 +32,14 @@ class Driver:
         *,
         forks: tuple[int, ...] = (),
         lasting: bool = False,
+        on_progress: Callable[[int, int], None] | None = None,
     ) -> None:
         self.ledger = Ledger()
         self._turn = turn
         self._lease = lease
         self._sampling = sampling
         self._emit = emit
+        self._on_progress = on_progress
         self._forks, self._lasting = forks, lasting
         self._resumable = self._newly_seated = True
 
@@ -49,6 +51,8 @@ class Driver:
             try:
                 async with self._lease.seat(turn.ids) as seat:
                     self.ledger.seated()
+                    if self._on_progress and isinstance(seat, ShowsProgress):
+                        seat.on_progress = self._on_progress
                     self._newly_seated = True
                     if trial:
                         await self._check(seat, trial.grammar)

@@ -12,10 +12,12 @@ from thinkcap.core.events import (
     Event,
     Logprobs,
     Outcome,
+    Progress,
     Reason,
     Thought,
 )
 from thinkcap.core.jsontext import is_json
+from thinkcap.model.prompt.fallback import render
 from thinkcap.policies.deadline import Deadline
 from thinkcap.runtime.setup import Setup
 from thinkcap.turn.limits import Limits
@@ -59,8 +61,8 @@ class NativeTurn:
         """With a lease the turn waits in the pool's queue, and may end up on another engine."""
         setup, engine = self._setup, self._engine
         request, seconds = setup.request, setup.terms.deadline
-        rendered = await engine.render(Chat(request.messages, request.tools, setup.variables))
-        prompt_tokens = len(await engine.tokenize([rendered]))
+        rendered = await render(engine, Chat(request.messages, request.tools, setup.variables))
+        prompt_tokens = len(await engine.tokenize([rendered.text]))
         limits = self.limits = setup.limits(prompt_tokens)
         # The chat route cannot pause, so it claims a slot's fair share of a shared context.
         room = prompt_tokens + min(
@@ -70,7 +72,8 @@ class NativeTurn:
             await lease.wait_for_room(room)
             engine = self._engine = lease.engine
         deadline = None if seconds is None else Deadline(seconds)
-        async with aclosing(self._route.stream(self._handed_on(limits), room)) as stream:
+        handed_on = self._handed_on(limits, list(rendered.messages))
+        async with aclosing(self._route.stream(handed_on, room)) as stream:
             async for chunks in stream:
                 self._emit([event for chunk in chunks for event in self._read(chunk)])
                 if not self._thought or self._answering or self._outcome.ended_by:
@@ -85,23 +88,25 @@ class NativeTurn:
         if limits.grace or limits.floor or (deadline and not self._route.can_cut):
             self._outcome.warning = "grace, min_tokens or the deadline could not be handed on"
         await self._count_thinking(limits)
-        warnings = filter(None, [*request.warnings, self._outcome.warning])
+        warnings = filter(None, [*request.warnings, rendered.warning, self._outcome.warning])
         self._outcome.warning = "; ".join(warnings) or None
         return self._outcome
 
-    def _handed_on(self, limits: Limits) -> HandedOn:
+    def _handed_on(self, limits: Limits, messages: list[Json]) -> HandedOn:
         request = self._setup.request
-        # llama-server takes no named choice, so it is offered only that tool.
-        tools = [t for t in request.tools if request.tool_name in (None, t["function"]["name"])]
+        sampling = dict(request.sampling)
+        if part := request.continues:
+            sampling["continue_final_message"] = True if part == "auto" else part
+            sampling["add_generation_prompt"] = False
         return HandedOn(
-            messages=list(request.messages),
+            messages=messages,
             variables=self._setup.variables,
-            sampling=request.sampling,
+            sampling=sampling,
             stop=request.stop,
             max_tokens=max(limits.max_tokens, 1),
             budget=limits.thinking,
             wrap_up=self._setup.terms.wrap_up,
-            tools=tools,
+            tools=request.callable_tools,  # llama-server cannot be told to call only some.
             tool_choice=request.tool_choice,
             parallel_calls=request.parallel_calls,
             schema=request.schema,
@@ -116,6 +121,10 @@ class NativeTurn:
         if timings := chunk.get("timings"):
             outcome.timings, outcome.cached_tokens = timings, timings.get("cache_n", 0)
         events: list[Event] = []
+        if (step := chunk.get("prompt_progress")) and "progress" in self._setup.request.reports:
+            events.append(
+                Progress(step["total"], step["cache"], step["processed"], step["time_ms"])
+            )
         for choice in chunk.get("choices", ()):
             events += self._read_delta(choice["delta"])
             if logprobs := choice.get("logprobs"):

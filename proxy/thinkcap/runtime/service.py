@@ -1,7 +1,10 @@
 """Takes a request to an engine and back. Every dialect and every command goes through here."""
 
+import asyncio
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import orjson
 
@@ -11,12 +14,15 @@ from thinkcap.core.events import Emit, Outcome
 from thinkcap.core.request import Request
 from thinkcap.model.profile import Profile, Profiles
 from thinkcap.model.prompt.build import Prompts
+from thinkcap.model.prompt.history import fitted
 from thinkcap.model.prompt.memory import Memory
 from thinkcap.runtime.driver import Driver
 from thinkcap.runtime.ledger import Ledger
 from thinkcap.runtime.native import NativeTurn
 from thinkcap.runtime.run import Run
 from thinkcap.runtime.setup import Setup
+from thinkcap.runtime.telemetry import Telemetry
+from thinkcap.runtime.warm_up import warm_up
 from thinkcap.turn.transitions import Turn
 from thinkcap_backends.errors import EngineLost, Rejected
 from thinkcap_backends.leg import Json, LegReport
@@ -32,26 +38,32 @@ class Service:
         self.pool = pool
         self._profiles = Profiles()
         self._memory = Memory()
+        self._large_prompts = asyncio.Lock()
 
     async def profile(self, engine: Engine) -> Profile:
         return await self._profiles.of(engine, self.settings.family_for(engine.card.name))
 
     async def setup(self, request: Request, engine: Engine) -> Setup:
         terms = terms_for(request, self.settings, engine.card.name)
-        return Setup(request, terms, engine, await self.profile(engine))
+        profile = await self.profile(engine)
+        fit = partial(fitted, request, engine.card, profile.traits.appended_roles)
+        # Only the conversation is shared, because each choice has a seed of its own.
+        shared = request.once(("history", engine.card.identity), fit)
+        return Setup(replace(shared, sampling=request.sampling), terms, engine, profile)
 
     def prompts(self, setup: Setup) -> Prompts:
-        return Prompts(setup.engine, setup.profile, self._memory)
+        return Prompts(setup.engine, setup.profile, self._memory, self._large_prompts)
 
     async def count_tokens(self, request: Request) -> int:
         async with self.pool.lease(request.model) as lease:
             setup = await self.setup(request, lease.engine)
-            return len(
-                (await self.prompts(setup).build(request, setup.variables, must_fit=False)).ids
-            )
+            prompt = await self.prompts(setup).build(setup.request, setup.variables, must_fit=False)
+            return len(prompt.ids)
 
     async def respond(self, request: Request, run: Run, emit: Emit) -> Outcome:
-        conversation = _conversation(request) if len(self.pool.members) > 1 else None
+        conversation = None
+        if len(self.pool.members) > 1:
+            conversation = request.once("conversation", partial(_conversation, request))
         async with self.pool.lease(request.model, conversation) as lease:
             while True:
                 try:
@@ -81,6 +93,10 @@ class Service:
     ) -> Outcome:
         if not setup.engine.chat_route:
             raise Rejected(f"{cause} needs llama-server's own chat route: serve with --upstream")
+        if setup.request.max_tokens == 0:  # The chat route has to make a token, which we drop.
+            one_token = replace(setup, request=replace(setup.request, max_tokens=1))
+            outcome = await self._natively(one_token, lease, cause, run, lambda _: None)
+            return replace(outcome, finish="length", completion_tokens=0, reasoning_tokens=0)
         turn = NativeTurn(setup, setup.engine, emit)
         run.attach(turn)
         return await turn.run(lease)
@@ -88,11 +104,32 @@ class Service:
     async def _over_ids(self, setup: Setup, lease: Lease, run: Run, emit: Emit) -> Outcome:
         request, prompts = setup.request, self.prompts(setup)
         prompt = await prompts.build(request, setup.variables)
-        turn = await setup.turn(prompt)
-        forks = setup.profile.forks.find(prompt.ids)
-        lasting = bool(request.tools) or any("reasoning_content" in m for m in request.messages)
-        driver = Driver(turn, lease, request.sampling, emit, forks=forks, lasting=lasting)
         run.prompt_tokens = len(prompt.ids)
+        if prompt.warning:
+            warnings = (*request.warnings, prompt.warning)
+            setup = replace(setup, request=replace(request, warnings=warnings))
+        if request.max_tokens == 0:
+            return await warm_up(setup, prompt.ids, lease)
+        turn = await setup.turn(prompt)
+        forks = request.once(
+            ("forks", setup.profile), partial(setup.profile.forks.find, prompt.ids)
+        )
+        lasting = bool(request.tools) or any("reasoning_content" in m for m in request.messages)
+        on_progress = None
+        if request.reports:
+            watch = Telemetry(
+                emit, request.reports, len(prompt.ids), lambda: turn.completion_tokens
+            )
+            emit, on_progress = watch.emit, watch.note_reading
+        driver = Driver(
+            turn,
+            lease,
+            request.sampling,
+            emit,
+            forks=forks,
+            lasting=lasting,
+            on_progress=on_progress,
+        )
         run.attach(turn, driver.ledger)
         await driver.run()
         prompts.remember(prompt, turn.ids[len(prompt.ids) :])
@@ -102,6 +139,8 @@ class Service:
 def _outcome(setup: Setup, turn: Turn, ledger: Ledger) -> Outcome:
     assert turn.finish
     after_cut = ledger.after_cut or LegReport()
+    card = setup.engine.card
+    shows_prompt = card.verbose or "prompt" in setup.request.reports
     return Outcome(
         finish=turn.finish,
         stop_string=turn.reader.stop_string,
@@ -109,7 +148,7 @@ def _outcome(setup: Setup, turn: Turn, ledger: Ledger) -> Outcome:
         cached_tokens=min(ledger.cached, turn.prompt_tokens),
         completion_tokens=turn.completion_tokens,
         reasoning_tokens=turn.thought_tokens,
-        mode=setup.engine.card.mode,
+        mode=card.mode,
         budget=None if setup.profile.warning else turn.limits.thinking,
         ended_by=turn.ended_by,
         overrun=turn.overrun,
@@ -118,6 +157,7 @@ def _outcome(setup: Setup, turn: Turn, ledger: Ledger) -> Outcome:
         reread=ledger.reread,
         warning="; ".join(filter(None, [setup.warning, turn.warning, ledger.advice])) or None,
         timings=ledger.timings,
+        prompt=card.vocabulary.text(turn.ids[: turn.prompt_tokens]) if shows_prompt else None,
     )
 
 

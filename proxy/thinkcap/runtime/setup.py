@@ -93,8 +93,7 @@ class Setup:
             return None
         schemas = {
             function["name"]: function["parameters"]
-            for function in (tool["function"] for tool in request.tools)
-            if request.tool_name in (None, function["name"])
+            for function in (tool["function"] for tool in request.callable_tools)
         }
         return Toolset(syntax, schemas, request.parallel_calls and not request.tool_name)
 

@@ -60,6 +60,8 @@ class Traits:
     """What the template writes before a user's words."""
     tool_opening: str = ""
     """What it writes between a call and its result."""
+    appended_roles: tuple[str, ...] = ()
+    """The roles whose message can follow a tool's result and leave the text before it as it was."""
 
 
 def detect(source: str, special: Collection[str]) -> Traits:
@@ -80,7 +82,8 @@ def detect(source: str, special: Collection[str]) -> Traits:
     variables = tuple(name for name in _EFFORT_VARIABLES if name in source)
     efforts = probe.efforts(variables)
     openings = probe.user_opening(), call.partition(_OUTPUT)[0]
-    return Traits(family, thinks, syntax, renders_calls, efforts, variables, *openings)
+    roles = tuple(filter(probe.appends, ("system", "user")))
+    return Traits(family, thinks, syntax, renders_calls, efforts, variables, *openings, roles)
 
 
 class _Probe:
@@ -106,6 +109,15 @@ class _Probe:
     def call(self) -> str:
         reply = {"role": "assistant", "content": "", "tool_calls": [_CALL]}
         return self._after_question([_USER, reply, _RESULT], tools=[_TOOL])
+
+    def appends(self, role: str) -> bool:
+        reply: Json = {"role": "assistant", "reasoning_content": _THOUGHT, "tool_calls": [_CALL]}
+        loop: list[Json] = [{"role": "system", "content": "Sprobe"}, _USER, reply]
+        before, after = (
+            self._render([*loop, _RESULT, *later], [_TOOL], True, {}).partition(_OUTPUT)
+            for later in ([], [{"role": role, "content": _ANSWER}])
+        )
+        return before[0] == after[0] and _ANSWER in after[2]
 
     def user_opening(self) -> str:
         """What comes before a user's words both after a system prompt and after an answer."""

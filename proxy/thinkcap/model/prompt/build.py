@@ -3,13 +3,17 @@
 import asyncio
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+import orjson
 
 from thinkcap.core.request import Request
 from thinkcap.model.families.family import Family
 from thinkcap.model.markers import Zone
 from thinkcap.model.profile import Profile
+from thinkcap.model.prompt.fallback import render
 from thinkcap.model.prompt.guard import fragments
 from thinkcap.model.prompt.memory import Memory, Recall
 from thinkcap_backends.constraints.syntax import HERMES, NAME
@@ -17,20 +21,53 @@ from thinkcap_backends.errors import ContextExceeded, Rejected
 from thinkcap_backends.leg import Json
 from thinkcap_backends.protocol import Chat, Engine
 
-_CHARACTERS_PER_TOKEN = 8  # generous: a longer text is very likely too long
+_CHARACTERS_PER_TOKEN = 8  # Real text has fewer, so a text with more is unlikely to fit.
+_SLOW_TO_GUARD = 1 << 17
 _LARGE = 1 << 20
+_PIECE = 1 << 18
+
+
+class PromptTooLong(ContextExceeded):
+    """A prompt that leaves no room in the model's context, with the two lengths."""
+
+    def __init__(self, tokens: int, context: int, *, at_least: bool = False) -> None:
+        # Agents look for these words, and for the code, in order to compact.
+        super().__init__(
+            f"prompt is too long: {'over ' * at_least}{tokens} tokens > {context - 1} maximum. "
+            f"This model's maximum context length is {context} tokens; shorten the prompt or give "
+            "the engine a larger --ctx-size",
+            param="messages",
+        )
+        self.tokens, self.context = tokens, context
 
 
 @dataclass(frozen=True)
 class Prompt:
+    """The ids that open a turn, and the part of a response in which they leave the model."""
+
     ids: list[int]
     zone: Zone = Zone.BETWEEN
     expects_thought: bool = False
     recall: Recall | None = None
+    warning: str | None = None
+
+
+@dataclass
+class _Build:
+    """The first choice of a request builds the prompt, and the others wait for the result."""
+
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    result: Prompt | Rejected | None = None
 
 
 class Prompts:
-    def __init__(self, engine: Engine, profile: Profile, memory: Memory) -> None:
+    """Builds the prompts for one engine, and remembers the ids that they were made of."""
+
+    def __init__(
+        self, engine: Engine, profile: Profile, memory: Memory, lane: asyncio.Lock | None = None
+    ) -> None:
+        """Large prompts take `lane` one at a time, because building one makes several copies."""
+        self._lane = lane or asyncio.Lock()
         self._engine = engine
         self._profile = profile
         self._memory = memory
@@ -39,18 +76,40 @@ class Prompts:
     async def build(
         self, request: Request, variables: Mapping[str, Any], *, must_fit: bool = True
     ) -> Prompt:
-        if request.prompt is not None:
-            prompt = await self._raw(request.prompt)
-        else:
-            prompt = await self._chat(request, variables, must_fit)
+        card = self._engine.card
+        build = request.once(("prompt", card.identity, card.context, must_fit), _Build)
+        async with build.lock:
+            if build.result is None:
+                try:
+                    build.result = await self._build(request, variables, must_fit)
+                except Rejected as refusal:
+                    # A copy has no traceback, which would tie the large texts into a cycle.
+                    build.result = Rejected(str(refusal), param=refusal.param)
+                    raise
+        if isinstance(build.result, Rejected):
+            raise build.result
         if must_fit:
-            self._check_length(len(prompt.ids))
-        return prompt
+            self._check_length(len(build.result.ids))
+        return build.result
 
     def remember(self, prompt: Prompt, response: Sequence[int]) -> None:
         if recall := prompt.recall:
             rest = prompt.ids[len(self._vocabulary.prefix) + len(recall.ids) :]
             self._memory.remember(recall, rest, response, self._profile.guard, self._vocabulary)
+
+    async def _build(
+        self, request: Request, variables: Mapping[str, Any], must_fit: bool
+    ) -> Prompt:
+        if request.prompt is not None:
+            return await self._raw(request.prompt)
+        # The size of the JSON counts all that the guard walks through, however it is nested.
+        size = len(orjson.dumps([request.messages, request.tools, dict(variables)], default=str))
+        async with self._lane if size > _LARGE else nullcontext():
+            if size > _SLOW_TO_GUARD:
+                chat = await asyncio.to_thread(self._guarded, request, variables)
+            else:
+                chat = self._guarded(request, variables)
+            return await self._chat(request, chat, must_fit)
 
     async def _raw(self, prompt: str | Sequence[int]) -> Prompt:
         if isinstance(prompt, str):
@@ -70,25 +129,25 @@ class Prompts:
             ids, Zone.THOUGHT if family and self._left_open(text, family) else Zone.BETWEEN
         )
 
-    async def _chat(self, request: Request, variables: Mapping[str, Any], must_fit: bool) -> Prompt:
+    async def _chat(self, request: Request, chat: Chat, must_fit: bool) -> Prompt:
         profile, card = self._profile, self._engine.card
-        if sum(len(message.get("content") or "") for message in request.messages) > _LARGE:
-            chat = await asyncio.to_thread(self._guarded, request, variables)
-        else:
-            chat = self._guarded(request, variables)
         *earlier, last = chat.messages
-        continued = card.prefills and last["role"] == "assistant" and not last.get("tool_calls")
-        text = await self._engine.render(
-            Chat(earlier, chat.tools, chat.variables) if continued else chat
+        unfinished = last["role"] == "assistant" and not last.get("tool_calls")
+        continued = unfinished and (card.prefills or request.continues is not None)
+        rendered = await render(
+            self._engine, replace(chat, messages=earlier) if continued else chat
         )
-        text, zone, expects_thought = self._continue(text, last if continued else {})
+        begun = last if continued else {}
+        text, zone, expects_thought = self._continue(rendered.text, begun, request.continues)
 
         if card.mode == "text":
-            return Prompt(await self._tokenize(text, must_fit), zone, expects_thought)
+            ids = await self._tokenize(text, must_fit)
+            return Prompt(ids, zone, expects_thought, warning=rendered.warning)
         scope = card.fingerprint + request.owner
         recall = self._memory.recall(scope, text, profile.guard, self._vocabulary)
         rest = await self._tokenize(recall.rest, must_fit)
-        return Prompt([*self._vocabulary.prefix, *recall.ids, *rest], zone, expects_thought, recall)
+        ids = [*self._vocabulary.prefix, *recall.ids, *rest]
+        return Prompt(ids, zone, expects_thought, recall, rendered.warning)
 
     def _guarded(self, request: Request, variables: Mapping[str, Any]) -> Chat:
         guard, traits = self._profile.guard, self._profile.traits
@@ -97,10 +156,12 @@ class Prompts:
             messages = list(map(_with_calls_in_content, messages))
         return Chat(messages, guard.value(request.tools), guard.value(dict(variables)))
 
-    def _continue(self, text: str, begun: Json) -> tuple[str, Zone, bool]:
+    def _continue(self, text: str, begun: Json, part: str | None) -> tuple[str, Zone, bool]:
         """Add what the client wrote of the response. Gives text, zone and `expects_thought`."""
         family = self._profile.family
-        thought, answer = begun.get("reasoning_content") or "", begun.get("content") or ""
+        thought = begun.get("reasoning_content") or ""
+        answer = "" if part == "reasoning_content" else begun.get("content") or ""
+        answers = bool(answer) or part == "content"
         if family is None:
             return text + answer, Zone.ANSWER, False
         ending = text.rstrip()
@@ -115,9 +176,9 @@ class Prompts:
             text += answer.removeprefix(start)
             return text, Zone.THOUGHT if self._left_open(text, family) else Zone.ANSWER, False
         expects_thought = self._profile.traits.thinks and not is_open and not is_closed
-        if thought or (answer and expects_thought and not family.header):
+        if thought or (answers and expects_thought and not family.header):
             text, is_open = text + ("" if is_open else family.start) + thought, True
-        if answer:
+        if answers:
             text += family.forced_end if is_open else family.answer
             return text + answer, Zone.ANSWER, False
         if is_open:
@@ -134,20 +195,21 @@ class Prompts:
         # A sample is enough to refuse a huge prompt, and spares everyone its ids.
         sample = self._engine.card.context * _CHARACTERS_PER_TOKEN
         while must_fit and sample < len(text) // 2:
-            self._check_length(len(await self._engine.tokenize(fragments(text[:sample]))), "over ")
+            ids = await self._engine.tokenize(fragments(text[:sample]))
+            self._check_length(len(ids), at_least=True)
             sample *= 2
-        return await self._engine.tokenize(fragments(text))
+        if must_fit or len(text) <= _LARGE:
+            return await self._engine.tokenize(fragments(text))
+        # A count may be of any length. In pieces it holds up nobody, and is out by a few tokens.
+        ids = []
+        for start in range(0, len(text), _PIECE):
+            piece = fragments(text[start : start + _PIECE])
+            ids += await self._engine.tokenize(piece, continues=start > 0)
+        return ids
 
-    def _check_length(self, tokens: int, qualifier: str = "") -> None:
-        context = self._engine.card.context
-        if tokens >= context:
-            # Agents look for these words, and for the code, in order to compact.
-            raise ContextExceeded(
-                f"prompt is too long: {qualifier}{tokens} tokens > {context - 1} maximum. This "
-                f"model's maximum context length is {context} tokens; shorten the prompt or give "
-                "the engine a larger --ctx-size",
-                param="messages",
-            )
+    def _check_length(self, tokens: int, *, at_least: bool = False) -> None:
+        if tokens >= (context := self._engine.card.context):
+            raise PromptTooLong(tokens, context, at_least=at_least)
 
 
 def _with_calls_in_content(message: Json) -> Json:

@@ -14,11 +14,13 @@ from thinkcap.core.jsontext import mended
 from thinkcap_backends.errors import Rejected
 from thinkcap_backends.leg import Json
 
-_BREAK = "\ufdd0\ufdd1"  # noncharacters, which Unicode sets aside for a program's own use
+_BREAK = "\ufdd0\ufdd1"  # Unicode sets these two aside for a program's own use.
 _BREAKS = re.compile(f"{_BREAK}|{re.escape(json.dumps(_BREAK)[1:-1])}")
 
 
 class Guard:
+    """Breaks up whatever spells one of a model's special tokens in the text of a request."""
+
     def __init__(self, spellings: Collection[str], markers: Iterable[str]) -> None:
         """`spellings` are the tokens that shape a prompt, and `markers` what the model writes."""
         own = "\0".join(markers)
@@ -39,7 +41,8 @@ class Guard:
     def message(self, message: Json) -> Json:
         guarded: Json = self.value(message)
         # System prompts teach the markers, and clients send old thinking back inside the content.
-        if message["role"] in ("system", "developer", "assistant") and message.get("content"):
+        trusted = message["role"] in ("system", "developer", "assistant")
+        if trusted and isinstance(message.get("content"), str):
             guarded["content"] = self._foreign.sub(rf"\g<0>{_BREAK}", message["content"])
         for call in guarded.get("tool_calls", ()):
             call["function"]["arguments"] = self._arguments(call["function"]["arguments"])

@@ -21,6 +21,8 @@ _COST_OF_AN_ENTRY = 64
 
 @dataclass(frozen=True)
 class Recall:
+    """A prompt, split into a beginning whose ids are known and a rest to tokenize."""
+
     ids: list[int]
     """For the beginning of the prompt."""
     rest: str
@@ -31,6 +33,8 @@ class Recall:
 
 
 class Memory:
+    """The ids of recent prompts and responses. What was used longest ago is forgotten first."""
+
     def __init__(self, capacity: int = CAPACITY) -> None:
         self._stretches: OrderedDict[bytes, array[int]] = OrderedDict()
         self._free = capacity
@@ -65,7 +69,7 @@ class Memory:
         openers, texts = ["", *parts[1::2]], parts[::2]
         runs, found = _split(rest_ids, guard, vocabulary)
         if found != openers:
-            return  # the tokenizer sees other boundaries than we do
+            return  # The tokenizer split the text at other places, so no stretch would match.
         (first, *later), response_openers = _split(response, guard, vocabulary)
         runs[-1] += first
         texts[-1] += guard.text(vocabulary.text(first))
@@ -74,7 +78,7 @@ class Memory:
         stretches = list(zip(openers + response_openers[1:], texts, runs, strict=True))
 
         digest = recall.digest
-        # After a recalled beginning, the stretch before the first special token is not new.
+        # A recalled prompt's rest begins with a special token, so its first stretch is empty.
         for opener, text, run in stretches[1 if recall.resumes else 0 :]:
             digest = _chain(digest, opener + text)
             self._file(digest, run)
