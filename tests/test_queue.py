@@ -122,6 +122,26 @@ async def test_a_leg_that_cannot_pause_has_first_call_on_cells():
         answer.stretch(600)
         assert (answer.cells, answer.lacking) == (400, 200)
         assert await thought.claim(300, 500) == 100
+        assert not slots.admits(0)
+
+
+async def test_a_leg_asks_for_a_fair_share_of_a_shared_context():
+    slots = Slots(4)
+    async with slots.take() as ticket:
+        assert ticket.share(100) is None
+        slots.cells = 8192
+        assert (ticket.share(48), ticket.share(3000)) == (2000, 512)
+
+
+async def test_a_shared_context_has_no_more_turns_than_slots_and_a_direct_wait_is_served():
+    slots = Slots(1)
+    slots.cells = 1000
+    async with slots.take():
+        assert not slots.admits(0)
+        later = asyncio.create_task(slots.take().__aenter__())
+        await slots.changed(0.001)
+        assert not later.done()
+    await later
 
 
 def test_a_loaded_model_takes_turns_until_another_has_waited_long_enough(monkeypatch):

@@ -111,6 +111,7 @@ class Stage:
         assert ids[: len(self._known)] == self._known, "the ids did not only grow"
         if self.leg:
             assert ids[: len(self._committed)] == self._committed, "the engine would read again"
+            assert self.leg.ids == ids
             assert self.leg.limit > 0
         if ids[: len(self._made)] == self._made:  # a token that was held aside has been kept
             self._known = max(self._known, self._made, key=len)
