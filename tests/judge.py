@@ -14,6 +14,12 @@ class Judge:
         self._vocab = llama.llama_model_get_vocab(self._model.model)
         self._end = self._model.token_eos()
 
+    def compiles(self, grammar):
+        sampler = llama.llama_sampler_init_grammar(self._vocab, grammar.encode(), b"root")
+        if sampler:
+            llama.llama_sampler_free(sampler)
+        return bool(sampler)
+
     def accepts(self, grammar, text):
         tokens = self._model.tokenize(text.encode(), add_bos=False, special=True)
         sampler = self._sampler(grammar)

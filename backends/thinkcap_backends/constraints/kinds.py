@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from thinkcap_backends.constraints.limits import Unsupported as Unsupported
 from thinkcap_backends.constraints.tools import Toolset
 
 
@@ -13,7 +14,7 @@ class Compiled:
 
     grammar: str
     unenforced: tuple[str, ...] = ()
-    """Keywords of the answer's schema that the grammar does not hold it to."""
+    """Keywords of the answer's schema that could matter, and that the grammar does not hold."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,3 @@ Constraint = AnyText | Schema | ClientGrammar | Choice | OpenCall | Trial
 Compiler = Callable[[Constraint], Compiled | None]
 """It does no I/O. None means that there is nothing to hold the engine to, as with a call that
 fits no tool. A schema that cannot be compiled raises `Unsupported`."""
-
-
-class Unsupported(Exception):
-    """Part of a schema cannot be made a grammar."""

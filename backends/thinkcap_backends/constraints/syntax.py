@@ -1,5 +1,6 @@
 """The table of tool-call syntaxes. One description drives the reader and the grammar."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -41,6 +42,11 @@ class Syntax:
 
     def heads_after(self, opener: str) -> list[str]:
         return [head for own, head in self.heads if own == opener]
+
+
+def closers_in(text: str) -> list[str]:
+    """The tags and brackets of a tail or a closer, any of which a model may forget."""
+    return re.findall(r"<[^>]*>|[^\s<]+", text)
 
 
 HERMES = Syntax(

@@ -2,118 +2,78 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
-from thinkcap_backends.constraints.kinds import Unsupported
-from thinkcap_backends.constraints.syntax import CALL_ID, NAME, Tags
-from thinkcap_backends.constraints.tools import Toolset, types_of
-from thinkcap_backends.gbnf.notation import Grammar, literal, repeated
-from thinkcap_backends.gbnf.schema import Values
-from thinkcap_backends.leg import Json
+from thinkcap_backends.constraints.syntax import NAME, closers_in
+from thinkcap_backends.constraints.tools import Toolset
+from thinkcap_backends.gbnf.arguments import arguments, loose
+from thinkcap_backends.gbnf.notation import Grammar, literal
 
 _MOST_CALLS = 64  # a small model can repeat one call until its context is full
 
 
 class Calls:
-    """Adds rules for calls to one set of tools to a grammar."""
+    """The rules for calls to one set of tools. All that takes long is done when it is made."""
 
-    def __init__(self, grammar: Grammar, tools: Toolset) -> None:
-        self._grammar = grammar
-        self._syntax = tools.syntax
-        self._several = tools.several
-        self._arguments = {name: self._read(schema) for name, schema in tools.schemas.items()}
+    def __init__(self, tools: Toolset) -> None:
+        syntax = self._syntax = tools.syntax
+        values, frames = Grammar("a"), Grammar("c")
+        rules = arguments(values, syntax.arguments, list(tools.schemas.values()))
+        self._arguments = dict(zip(tools.schemas, rules, strict=True))
+        self._calls, self._rests = {}, {}
+        between = f"{_some_of_them(syntax.tail)} {loose(syntax.between or '')}"
+        ending = _some_of_them(syntax.tail + syntax.closer)
+        for opener in syntax.openers if tools.schemas else ():
+            call = self._calls[opener] = frames.either(self._options(opener, ""))
+            more = frames.repeat(f"{between} {call}", 0, _MOST_CALLS - 1) if tools.several else ""
+            self._rests[opener] = frames.rule(f"{more} {ending}")
+        self.rules = frames.rules() + values.rules()
+        """To be added to any grammar that uses a `section`."""
+
+    @classmethod
+    def of(cls, tools: Toolset) -> "Calls":
+        if "gbnf" not in tools.compiled:
+            tools.compiled["gbnf"] = cls(tools)
+        calls: Calls = tools.compiled["gbnf"]
+        return calls
 
     def section(self, opener: str, written: str) -> str | None:
-        if not (first := self._call(opener, written)):
+        """A run of calls from where the model has got to, or None if that fits no tool."""
+        if opener not in self._calls:
             return None
-        another = self._grammar.rule(
-            f"{_loose(self._syntax.between or '')} {self._call(opener, '')}"
-        )
-        more = repeated(another, 0, _MOST_CALLS - 1)
-        return f"{first} {more if self._several else ''} {_loose(self._syntax.closer)}"
+        first = " | ".join(self._options(opener, written)) if written else self._calls[opener]
+        return f"({first}) {self._rests[opener]}" if first else None
 
-    def _call(self, opener: str, written: str) -> str | None:
-        options = [
-            f"{_loose(rest)} {arguments} {_loose(self._syntax.tail)}"
-            for name, arguments in self._arguments.items()
+    def _options(self, opener: str, written: str) -> list[str]:
+        written = "".join(written.split())
+        return [
+            f"{loose(rest)} {rule}"
             for head in self._syntax.heads_after(opener)
+            for name, rule in self._arguments.items()
             if (rest := _remainder(head.replace(NAME, name), written)) is not None
         ]
-        return self._grammar.either(options) if options else None
-
-    def _read(self, root: Json) -> str:
-        notation = self._syntax.arguments
-        values = Values(self._grammar, root, lenient=True, gemma=notation == "gemma")
-        try:
-            schema = values.flattened(root)
-            properties = dict(schema.get("properties", {}))
-            required = [name for name in properties if name in schema.get("required", ())]
-        except (Unsupported, TypeError, AttributeError, ValueError, RecursionError):
-            schema, properties, required = {}, {}, []
-        if isinstance(notation, Tags):
-            members = {
-                name: self._tagged(notation, literal(name), values, part, types_of(part, root))
-                for name, part in properties.items()
-            }
-            if not members and "properties" not in schema:
-                free = self._tagged(notation, r'[^<>"\n]+', values, True, set())
-                return self._grammar.rule(f"({free})*")
-            return self._any_order(members, required, '""')
-        if not properties or schema.get("additionalProperties"):
-            closed = {"additionalProperties": False} if "properties" in schema else {}
-            return values.rule(closed | schema | {"type": "object"})
-        members = {
-            key: f"{values.key(key)} {values.rule(part)}" for key, part in properties.items()
-        }
-        order = sorted(required) if notation == "gemma" else required
-        inside = self._any_order(members, order, f'"," {values.space}')
-        return self._grammar.rule(f'"{{" {values.space} {inside} {values.space} "}}"')
-
-    def _any_order(self, members: dict[str, str], required: list[str], comma: str) -> str:
-        """Optional members may stand anywhere, so that a model that starts late loses none."""
-        rule = self._grammar.rule
-        needed = [rule(members[name]) for name in required]
-        if len(needed) == len(members):
-            return rule(f" {comma} ".join(needed) or '""')
-        optional = self._grammar.either(m for name, m in members.items() if name not in required)
-        most = len(members) - len(needed)  # a member may come twice, but not for ever
-        further = rule(repeated(rule(f"{comma} {optional}"), 0, most))
-        if not needed:
-            return rule(f"({optional} {further})?")
-        before = repeated(rule(f"{optional} {comma}"), 0, most)
-        return rule(f"{before} " + f" {comma} ".join(f"{member} {further}" for member in needed))
-
-    def _tagged(self, tags: Tags, key: str, values: Values, schema: Any, types: set[str]) -> str:
-        closer = tags.end.strip()
-        choices = schema.get("enum") if isinstance(schema, dict) else None
-        if types == {"string"} and isinstance(choices, list) and choices:
-            choice = self._grammar.either(literal(str(text)) for text in choices)
-            value = f"{_loose(tags.value)} {choice} {_loose(tags.end)}"
-        else:
-            options = []
-            if "string" in types or not types:
-                after = _loose(tags.end.partition(closer)[2])
-                text = self._grammar.through(closer)
-                options.append(f"{_loose(tags.value.rstrip())} {text} {after}")
-            if types != {"string"} and (tags.json_value or not options):
-                lead = _loose(tags.json_value or tags.value)
-                options.append(f"{lead} {values.rule(schema)} {_loose(tags.end)}")
-            value = self._grammar.either(options)
-        return f"{_loose(tags.key.rstrip())} {key} {value}"
 
 
-def _loose(text: str) -> str:
-    """`text`, with its white space optional."""
-    parts = filter(None, re.split(rf"(\s+|{CALL_ID})", text))
-    rules = (
-        "[0-9A-Za-z]{1,9}" if part == CALL_ID else literal(part) + "?" * part.isspace()
-        for part in parts
+def _some_of_them(closers: str) -> str:
+    """At least one, since a reader could not tell a call with none from one that was cut off."""
+    pieces = _pieces(closers)
+    options = (
+        " ".join([piece, *(f"({later})?" for later in pieces[at + 1 :])])
+        for at, piece in enumerate(pieces)
     )
-    return " ".join(rules) or '""'
+    return f"({' | '.join(options)})" if pieces else '""'
+
+
+def _pieces(closers: str) -> list[str]:
+    """Each closer, with the white space that may stand before it."""
+    pieces = []
+    for closer in closers_in(closers):
+        space, _, closers = closers.partition(closer)
+        pieces.append(loose(space + closer))
+    return pieces
 
 
 def _remainder(head: str, written: str) -> str | None:
-    for character in "".join(written.split()):
+    for character in written:
         head = head.lstrip()
         if not head.startswith(character):
             return None

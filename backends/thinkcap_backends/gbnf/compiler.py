@@ -9,18 +9,27 @@ from thinkcap_backends.constraints.kinds import (
     OpenCall,
     Schema,
     Trial,
+    Unsupported,
 )
 from thinkcap_backends.gbnf.calls import Calls, marker
-from thinkcap_backends.gbnf.notation import Grammar, allowing_only
+from thinkcap_backends.gbnf.notation import Grammar, allowing_only, check_size
 from thinkcap_backends.gbnf.schema import Values
 
 
 def compile_gbnf(constraint: Constraint) -> Compiled | None:
+    try:
+        return _compiled(constraint)
+    except RecursionError as error:
+        raise Unsupported("it is nested too deeply") from error
+
+
+def _compiled(constraint: Constraint) -> Compiled | None:
     grammar = Grammar()
     match constraint:
         case AnyText():
             return Compiled("")  # llama.cpp takes an empty grammar to allow anything
         case ClientGrammar(text):
+            check_size(len(text))
             return Compiled(text)
         case Schema(schema):
             values = Values(grammar, schema)
@@ -28,14 +37,15 @@ def compile_gbnf(constraint: Constraint) -> Compiled | None:
         case Choice():
             return _choice(grammar, constraint)
         case OpenCall(tools, opener, written):
-            section = Calls(grammar, tools).section(opener, written)
-            return Compiled(grammar.text(section)) if section else None
+            calls = Calls.of(tools)
+            section = calls.section(opener, written)
+            return Compiled(grammar.text(section) + calls.rules) if section else None
         case Trial(compiled, text):
             return Compiled(allowing_only(compiled.grammar, text)) if compiled.grammar else None
 
 
 def _choice(grammar: Grammar, choice: Choice) -> Compiled:
-    calls = Calls(grammar, choice.tools)
+    calls = Calls.of(choice.tools)
     options = [
         f"{marker(opener, choice.special)} {calls.section(opener, '')}"
         for opener in choice.tools.syntax.openers
@@ -46,4 +56,4 @@ def _choice(grammar: Grammar, choice: Choice) -> Compiled:
         opening = marker(choice.answer_marker, choice.special)
         options.append(f"{opening} {values.rule(choice.schema)}")
         unenforced = values.unenforced
-    return Compiled(grammar.text(" | ".join(options)), tuple(sorted(unenforced)))
+    return Compiled(grammar.text(" | ".join(options)) + calls.rules, tuple(sorted(unenforced)))

@@ -1,57 +1,130 @@
 """Writes GBNF, llama.cpp's grammar notation."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from os.path import commonprefix
+from typing import Any, TypeVar
 
-from thinkcap_backends.constraints.kinds import Unsupported as Unsupported
+from thinkcap_backends.constraints.limits import Impossible, TooLarge, Work
+from thinkcap_backends.constraints.limits import Unsupported as Unsupported
+
+T = TypeVar("T")
 
 MOST_REPEATS = 1000  # llama.cpp expands a repetition, and refuses a large one
+MOST_CHARACTERS = 2_000_000
+_CHARACTERS_A_REPEAT = 4
+_LONGEST_LIST = 16
+_DEEPEST_TREE = 8
 
 
 class Grammar:
     """A set of named rules, in which equal bodies share a name."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "r") -> None:
+        """Grammars whose names have different prefixes can be joined."""
+        self.work = Work()
+        self._prefix = prefix
         self._bodies: dict[str, str] = {}
-        self._names: dict[str, str] = {}
+        self._made: dict[Hashable, Any] = {}
+        self._size = 0
 
     def reserve(self) -> str:
         """A name to `define` later, for rules that refer to themselves."""
-        name = f"r{len(self._bodies)}"
+        name = f"{self._prefix}{len(self._bodies)}"
         self._bodies[name] = '""'
         return name
 
     def define(self, name: str, body: str) -> str:
+        self.work.spend()
+        self._grow(len(f"{name} ::= \n") + len(body))
         self._bodies[name] = body
         return name
 
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` returns, which it is asked for only the first time."""
+        if key not in self._made:
+            self._made[key] = make()
+        made: T = self._made[key]
+        return made
+
     def rule(self, body: str) -> str:
-        if body not in self._names:
-            self._names[body] = self.define(self.reserve(), body)
-        return self._names[body]
+        self.work.spend(1 + len(body) // 32)
+        return self.once(body, lambda: self.define(self.reserve(), body))
 
     def either(self, options: Iterable[str]) -> str:
         return self.rule(" | ".join(dict.fromkeys(options)))
 
-    def through(self, closer: str) -> str:
-        """Any text up to and including the first `closer`, whose first character is its own."""
-        if (key := f"\0{closer}") not in self._names:
+    def repeat(self, item: str, least: int, most: int | None) -> str:
+        """A rule for `item` repeated, which counts for as much as llama.cpp will expand it to."""
+        # The item gets a rule of its own, because llama.cpp multiplies nested counts.
+        body = repeated(self.rule(item), least, most)
+        if body not in self._made:
+            self._grow(_CHARACTERS_A_REPEAT * (most if most and most <= MOST_REPEATS else least))
+        return self.rule(body)
+
+    def one_of(self, texts: Iterable[str], depth: int = 0) -> str:
+        """Any of `texts`. Many become a tree, since llama.cpp takes quadratic time over a list."""
+        texts = list(dict.fromkeys(texts))
+        self.work.spend(len(texts) // 8)
+        if len(texts) <= _LONGEST_LIST or depth == _DEEPEST_TREE:
+            return self.either(map(literal, texts))
+        shared = len(commonprefix(texts))  # noqa: RUF071 (these are not paths)
+        groups: dict[str, list[str]] = {}
+        for text in texts:
+            groups.setdefault(text[shared : shared + 1], []).append(text[shared + 1 :])
+        options = (f"{literal(key)} {self.one_of(ends, depth + 1)}" for key, ends in groups.items())
+        return self.rule(f"{literal(texts[0][:shared])} {self.either(options)}")
+
+    def through(self, closer: str, *, optional: bool = False) -> str:
+        """Any text up to and including the first `closer`, or with `optional` up to any point.
+
+        The closer's first character must occur nowhere else in it.
+        """
+
+        def make() -> str:
             states = [self.reserve() for _ in closer] + [""]
             for matched, wanted in enumerate(closer):
                 moves = {closer[0]: states[1], wanted: states[matched + 1]}
                 options = [f"{literal(character)} {state}" for character, state in moves.items()]
-                others = f"[^{''.join(map(escape, moves))}] {states[0]}"
-                self.define(states[matched], " | ".join([*options, others]))
-            self._names[key] = states[0]
-        return self._names[key]
+                options.append(f"[^{''.join(map(escape, moves))}] {states[0]}")
+                self.define(states[matched], " | ".join(options + ['""'] * optional))
+            return states[0]
+
+        return self.once(("through", closer, optional), make)
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Rules that are added in here are dropped again if it raises."""
+        bodies, made, size = len(self._bodies), len(self._made), self._size
+        try:
+            yield
+        except Exception:
+            for table, length in ((self._bodies, bodies), (self._made, made)):
+                while len(table) > length:
+                    table.popitem()
+            self._size = size
+            raise
+
+    def rules(self) -> str:
+        return "".join(f"{name} ::= {body}\n" for name, body in self._bodies.items())
 
     def text(self, root: str) -> str:
-        rules = {"root": root} | self._bodies
-        return "".join(f"{name} ::= {body}\n" for name, body in rules.items())
+        return f"root ::= {root}\n{self.rules()}"
+
+    def _grow(self, characters: int) -> None:
+        self._size += characters
+        check_size(self._size)
+
+
+def check_size(characters: int) -> None:
+    if characters > MOST_CHARACTERS:
+        raise TooLarge(f"the grammar is over the limit of {MOST_CHARACTERS} characters")
 
 
 def literal(text: str) -> str:
-    return '"' + re.sub(r'["\\\x00-\x1f]', lambda found: escape(found[0]), text) + '"'
+    check_size(len(text))
+    return f'"{text.translate(_ESCAPED)}"'
 
 
 def escape(character: str) -> str:
@@ -59,9 +132,12 @@ def escape(character: str) -> str:
     return f"\\x{code:02X}" if code < 0x100 else f"\\U{code:08X}"
 
 
+_ESCAPED = {code: escape(chr(code)) for code in (*range(0x20), *b'"\\', *range(0xD800, 0xE000))}
+
+
 def repeated(item: str, least: int, most: int | None) -> str:
     if most is not None and most < least:
-        raise Unsupported("a minimum exceeds its maximum")
+        raise Impossible("a minimum exceeds its maximum")
     if least > MOST_REPEATS:
         raise Unsupported(f"a minimum is over the limit of {MOST_REPEATS}")
     if most == 0:
@@ -71,8 +147,9 @@ def repeated(item: str, least: int, most: int | None) -> str:
 
 def allowing_only(grammar: str, text: str) -> str:
     """A user's grammar, still checked in full, but allowing nothing other than `text`."""
-    if not re.search(r"(?m)^\s*root\s*::=", grammar):
+    if not re.search(r"(?m)^[ \t\r]*root\s*::=", grammar):
         return grammar
-    # Its uses too, or left recursion goes unseen. In a string or a class a suffix is harmless.
-    renamed = re.sub(r"(?<![\w<-])root(?![\w-])", "rootOfTheUser", grammar)
+    # Uses of the root are renamed too, or left recursion through it would go unseen. That may
+    # alter a string or a class as well, which does no harm, since none of them is ever reached.
+    renamed = re.sub(r"root(?<![\w<-]root)(?![\w-])", "rootOfTheUser", grammar)
     return f"{renamed}\nroot ::= {literal(text)}\n"

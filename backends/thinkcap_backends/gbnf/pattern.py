@@ -1,105 +1,157 @@
 """A schema's regular expression, as a grammar for the inside of a string."""
 
-import re
-from collections.abc import Iterable
-from importlib import import_module
-from typing import Any
+import math
+from collections.abc import Sequence
+from enum import Enum, auto
+from functools import lru_cache
 
-from thinkcap_backends.gbnf.notation import Grammar, Unsupported, escape, repeated
+from thinkcap_backends.gbnf.notation import MOST_REPEATS, Grammar, escape, literal
+from thinkcap_backends.gbnf.regex import (
+    Anchor,
+    Characters,
+    Group,
+    Inexpressible,
+    Node,
+    Ranges,
+    Repeat,
+    all_but,
+    parse,
+)
 
-_parser: Any = import_module("re._parser")  # what `sre_parse` became
+_LONGEST = 10_000
+_NEEDS_ESCAPE = ((0, 0x1F), (0x22, 0x22), (0x5C, 0x5C))
+_NEVER = ((0, 0), (0xD800, 0xDFFF))
+_ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
 
-Ranges = list[tuple[int, int]]
 
-_EVERYTHING = [(0, 0x10FFFF)]
-_NEEDS_ESCAPE = [(0, 0x1F), (0x22, 0x22), (0x5C, 0x5C), (0xD800, 0xDFFF)]
-_ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"}
-# Schemas use JavaScript's syntax, and Python's parser does not know these parts of it.
-_GROUP_NAME = re.compile(r"(?<!\\)\(\?<\w+>")
-_FOREIGN = re.compile(r"\\[pPu]\{|\\k<|\[\^\]")
-_CATEGORIES = {
-    "DIGIT": [(48, 57)],
-    "SPACE": [(9, 13), (32, 32)],
-    "WORD": [(48, 57), (65, 90), (95, 95), (97, 122)],
-}
+class _Side(Enum):
+    """What lies on one side of a part. A pattern is searched for, so it may be any text."""
+
+    ANY_TEXT = auto()
+    NOTHING = auto()
+    PATTERN = auto()
 
 
 class Pattern:
+    """Translates one pattern, and then tells what the strings of the result are like."""
+
     def __init__(self, grammar: Grammar, *, escaped: bool) -> None:
         """`escaped` is for a string in JSON."""
+        self.exact = True
+        """False if a count was too large, and was left open."""
+        self.allows_tags = False
+        self.shortest, self.longest = 0.0, math.inf
         self._grammar = grammar
         self._escaped = escaped
-        self._anchors: set[str] = set()
+        self._padded = False
 
     def translate(self, pattern: str) -> str | None:
         """None if the pattern is valid, but beyond what a grammar can say."""
-        try:
-            if _FOREIGN.search(pattern):
-                return None
-            body = self._sequence(_parser.parse(_GROUP_NAME.sub("(", pattern)))
-        except Unsupported:
+        if len(pattern) > _LONGEST:
             return None
-        except (re.error, TypeError, OverflowError) as error:
-            raise Unsupported(f"the pattern {pattern!r} is not valid: {error}") from error
-        # A schema's pattern is searched for, so any text may stand on a side that has no anchor.
-        anything = self._grammar.rule(f"{_characters(_EVERYTHING, self._escaped)}*")
-        before, after = ("" if side in self._anchors else anything for side in ("BEGINNING", "END"))
-        return f"{before} {body} {after}"
+        self._grammar.work.spend(2 * len(pattern))
+        try:
+            tree = parse(pattern)
+            body = self._node(tree, _Side.ANY_TEXT, _Side.ANY_TEXT)
+        except Inexpressible:
+            return None
+        self.shortest, longest = _lengths(tree)
+        self.longest = math.inf if self._padded else longest
+        return body
 
-    def _sequence(self, nodes: Iterable[tuple[Any, Any]]) -> str:
-        return " ".join(self._node(kind.name, value) for kind, value in nodes) or '""'
+    def _node(self, node: Node, left: _Side = _Side.PATTERN, right: _Side = _Side.PATTERN) -> str:
+        match node:
+            case Group(branches):
+                return self._grammar.either(self._sequence(b, left, right) for b in branches)
+            case Repeat():
+                body = self._repeat(node)
+            case Characters(ranges):
+                body = self._characters(ranges)
+            case Anchor():
+                raise Inexpressible  # it stands in the middle, or in a part that repeats
+        return f"{self._padding(left)} {body} {self._padding(right)}".strip()
 
-    def _node(self, kind: str, value: Any) -> str:
-        match kind:
-            case "AT" if "BOUNDARY" not in value.name:
-                self._anchors.add(value.name.split("_")[1])
-                return '""'
-            case "BRANCH":
-                return self._grammar.either(map(self._sequence, value[1]))
-            case "SUBPATTERN":
-                return self._sequence(value[3])
-            case "MAX_REPEAT" | "MIN_REPEAT":
-                least, most, nodes = value
-                if most > 1 and not nodes.getwidth()[0]:  # llama.cpp takes that for left recursion
-                    raise Unsupported("a pattern repeats something that may be empty")
-                # Its own rule, because llama.cpp multiplies nested counts against its limit.
-                return repeated(self._grammar.rule(self._sequence(nodes)), least, most)
-        return _characters(_ranges(kind, value), self._escaped)
+    def _sequence(self, nodes: Sequence[Node], left: _Side, right: _Side) -> str:
+        first, end = 0, len(nodes)
+        while first < end and nodes[first] == Anchor(start=True) and left is not _Side.PATTERN:
+            first, left = first + 1, _Side.NOTHING
+        while first < end and nodes[end - 1] == Anchor(start=False) and right is not _Side.PATTERN:
+            end, right = end - 1, _Side.NOTHING
+        parts = (
+            self._node(
+                nodes[at],
+                left if at == first else _Side.PATTERN,
+                right if at == end - 1 else _Side.PATTERN,
+            )
+            for at in range(first, end)
+        )
+        return " ".join(parts) or self._padding(left) or self._padding(right) or '""'
+
+    def _repeat(self, node: Repeat) -> str:
+        part, least, most = node.part, node.least, node.most
+        # llama.cpp takes a repeated part that may be empty for left recursion.
+        while most not in (0, 1) and not _lengths(part)[0]:
+            match part:
+                case Group(((only,),)):
+                    part = only
+                case Repeat(inner, _, times):
+                    part, least, most = (
+                        inner,
+                        0,
+                        0 if times == 0 else most and times and most * times,
+                    )
+                case _:
+                    raise Inexpressible
+        if least > MOST_REPEATS:
+            raise Inexpressible
+        self.exact &= (most or 0) <= MOST_REPEATS
+        return self._grammar.repeat(self._node(part), least, most)
+
+    def _padding(self, side: _Side) -> str:
+        if side is not _Side.ANY_TEXT:
+            return ""
+        self._padded = True
+        return self._grammar.repeat(self._characters(all_but(())), 0, None)
+
+    def _characters(self, ranges: Ranges) -> str:
+        self.allows_tags |= _holds(ranges, "<")
+        return (_brief if len(ranges) < 32 else _class)(ranges, self._escaped)
 
 
-def _ranges(kind: str, value: Any) -> Ranges:
-    match kind:
-        case "LITERAL":
-            return [(value, value)]
-        case "NOT_LITERAL":
-            return _without(_EVERYTHING, [(value, value)])
-        case "ANY":
-            return _without(_EVERYTHING, [(10, 10)])
-        case "RANGE":
-            return [value]
-        case "CATEGORY":
-            ranges = _CATEGORIES[value.name.rpartition("_")[2]]
-            return _without(_EVERYTHING, ranges) if "NOT" in value.name else ranges
-        case "IN":
-            members = [r for k, v in value if k.name != "NEGATE" for r in _ranges(k.name, v)]
-            return _without(_EVERYTHING, members) if value[0][0].name == "NEGATE" else members
-    raise Unsupported("a pattern uses look-around, a word boundary or a back-reference")
-
-
-def _characters(ranges: Ranges, escaped: bool) -> str:
-    plain = _without(ranges, _NEEDS_ESCAPE if escaped else [(0, 0)])
+def _class(ranges: Ranges, escaped: bool) -> str:
+    plain = all_but([*all_but(ranges), *_NEVER, *(_NEEDS_ESCAPE if escaped else ())])
     spans = "".join(f"{escape(chr(low))}-{escape(chr(high))}" for low, high in plain)
     options = [f"[{spans}]"] if plain else []
-    for character, sequence in _ESCAPES.items() if escaped else ():
-        if any(low <= ord(character) <= high for low, high in ranges):
-            options.append(f'"{"".join(map(escape, sequence))}"')
+    if escaped:
+        options += [
+            literal(written) for meant, written in _ESCAPES.items() if _holds(ranges, meant)
+        ]
     if not options:
-        raise Unsupported("a pattern asks for a control character")
-    return f"({' | '.join(options)})"
+        raise Inexpressible  # it asks for a control character
+    return options[0] if len(options) == 1 else f"({' | '.join(options)})"
 
 
-def _without(ranges: Ranges, holes: Ranges) -> Ranges:
-    for start, end in holes:
-        halves = (((low, min(high, start - 1)), (max(low, end + 1), high)) for low, high in ranges)
-        ranges = [(low, high) for half in halves for low, high in half if low <= high]
-    return ranges
+_brief = lru_cache(maxsize=512)(_class)
+
+
+def _holds(ranges: Ranges, character: str) -> bool:
+    return any(low <= ord(character) <= high for low, high in ranges)
+
+
+def _lengths(node: Node) -> tuple[float, float]:
+    """Of the shortest and the longest text that the node matches."""
+    match node:
+        case Characters():
+            return 1, 1
+        case Anchor():
+            return 0, 0
+        case Repeat(part, least, most):
+            shortest, longest = _lengths(part)
+            times = math.inf if most is None else float(most)
+            return shortest * float(least), longest * times if longest and times else 0
+        case Group(branches):
+            each = [[_lengths(part) for part in branch] for branch in branches]
+            return (
+                min(sum(shortest for shortest, _ in branch) for branch in each),
+                max(sum(longest for _, longest in branch) for branch in each),
+            )

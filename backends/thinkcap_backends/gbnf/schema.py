@@ -4,16 +4,20 @@ llama-server has its own converter, but no route that returns the result, and a 
 to wrap it in the model's syntax.
 """
 
-import json
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, TypeVar
 
-from thinkcap_backends.constraints.syntax import GEMMA_QUOTE
-from thinkcap_backends.constraints.tools import resolve
-from thinkcap_backends.gbnf import numbers
-from thinkcap_backends.gbnf.notation import Grammar, Unsupported, literal, repeated
-from thinkcap_backends.gbnf.pattern import Pattern
+from thinkcap_backends.constraints.keywords import members_of
+from thinkcap_backends.constraints.limits import Impossible, TooLarge, Unsupported
+from thinkcap_backends.constraints.shapes import ANYTHING, Shape, Shapes, Union
+from thinkcap_backends.gbnf import listed, numbers
+from thinkcap_backends.gbnf.members import Members, in_any_order, in_order, other_name
+from thinkcap_backends.gbnf.notation import MOST_REPEATS, Grammar, literal
+from thinkcap_backends.gbnf.strings import Strings
 from thinkcap_backends.leg import Json
+
+T = TypeVar("T")
 
 _TYPES = ("object", "array", "string", "number", "boolean", "null")
 _IMPLIED_TYPES = {
@@ -21,214 +25,233 @@ _IMPLIED_TYPES = {
     "array": ("items", "prefixItems"),
     "string": ("pattern", "format", "minLength", "maxLength"),
 }
-_DATE = r"[1-9]\d{3}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])"
-_TIME = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)"
-_FORMATS = {
-    "date": f"^{_DATE}$",
-    "time": f"^{_TIME}$",
-    "date-time": f"^{_DATE}T{_TIME}$",
-    "uuid": r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$",
-}
-_BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
-_IGNORED = {
-    *("not", "if", "multipleOf", "uniqueItems", "contains", "minProperties", "maxProperties"),
-    *("patternProperties", "dependentRequired", "dependentSchemas"),
-}
-_CHARACTER = r'[^"\\\x00-\x1F] | "\\" (["\\/bfnrt] | "u" [0-9a-fA-F]{4})'
-_MOST_VISITS = 20_000
 _SPACE = r'(" " | "\n" [ \t]{0,24})?'  # bounded, or a model may pad for ever
+_DEEPEST = 30
 
 
 class Values:
-    """Adds rules for the parts of one schema to a grammar."""
+    """Adds rules for the parts of one schema to a grammar. Each part is compiled once."""
 
     def __init__(
         self, grammar: Grammar, root: Any, *, lenient: bool = False, gemma: bool = False
     ) -> None:
-        """`lenient` leaves free what cannot be expressed. `gemma` is that model's notation."""
+        """`lenient` is for a tool: members may come in any order, and what cannot be expressed is
+        left free. `gemma` is that model's notation."""
         self.space = grammar.rule(_SPACE)
-        self.unenforced: set[str] = set()
+        self.shapes = Shapes(root, grammar.work, lenient=lenient)
+        self.unenforced = self.shapes.unenforced
         """Keywords that were met, and that the rules do not hold a value to."""
+        self.strings = Strings(grammar, self.unenforced, lenient=lenient)
         self._grammar = grammar
-        self._root = root
         self._lenient = lenient
         self._gemma = gemma
-        self._references: dict[str, str] = {}
-        self._anything: str | None = None
-        self._visits = 0
+        self._comma = f'"," {self.space}'
+        self._unions: dict[Union, str | Impossible] = {}
+        self._bodies: dict[Shape, str] = {}
+        self._open: dict[Union, str | None] = {}
+        """The unions that are being compiled, each with a name if something inside refers to it."""
+        self._postponed: list[tuple[Union, str]] = []
+        self._depth = 0
 
     def rule(self, schema: Any) -> str:
-        try:
-            return self._grammar.rule(self._body(schema))
-        except (Unsupported, TypeError, AttributeError, ValueError, RecursionError) as error:
-            if self._lenient:
-                return self._any()
-            if isinstance(error, Unsupported):
-                raise
-            raise Unsupported(f"this part is malformed: {json.dumps(schema)[:200]}") from error
+        rule = self._rule(self.shapes.union(schema))
+        self._catch_up()
+        return rule
+
+    def object(self, schema: Json) -> str:
+        """A rule for an object with these demands, as `shapes` gives them."""
+        rule = self._grammar.rule(self._object(schema))
+        self._catch_up()
+        return rule
 
     def key(self, name: str) -> str:
-        return f'{literal(name if self._gemma else self._dump(name))} ":" {self.space}'
+        return f'{literal(name if self._gemma else listed.in_json(name))} ":" {self.space}'
 
     def flattened(self, schema: Json) -> Json:
         """The schema with what `$ref` and `allOf` add to it merged in."""
-        self._spend()
-        merged = {key: value for key, value in schema.items() if key not in ("$ref", "allOf")}
-        parts = [self._target(schema["$ref"])] if "$ref" in schema else []
-        for part in [*parts, *schema.get("allOf", ())]:
-            merged = _merge(self.flattened(part), merged)
-        return merged
+        choices = self.shapes.of(schema)
+        return choices[0] if len(choices) == 1 else {"anyOf": choices}
 
-    def _body(self, schema: Any) -> str:
-        if schema is True:
-            return self._any()
-        if "$ref" in schema:
-            return self._reference(schema["$ref"])
-        schema = self.flattened(schema)
-        self.unenforced |= {key for key in _IGNORED if schema.get(key)}
-        if "const" in schema or "enum" in schema:
-            values = [schema["const"]] if "const" in schema else schema["enum"]
-            return self._either([literal(self._dump(value)) for value in values])
-        for key in ("anyOf", "oneOf"):
-            if key in schema:
-                shared = {name: value for name, value in schema.items() if name != key}
-                return self._either([self.rule(_merge(shared, part)) for part in schema[key]])
-        implied = [kind for kind, keys in _IMPLIED_TYPES.items() if any(k in schema for k in keys)]
-        kinds = schema.get("type", implied or None)
-        if kinds is None:
-            return self._any()
-        kinds = [kinds] if isinstance(kinds, str) else kinds
-        return self._either([self._typed(kind.lower(), schema) for kind in kinds])
+    def _catch_up(self) -> None:
+        while self._postponed and not self._depth:
+            self._compile(*self._postponed.pop())
 
-    def _either(self, options: Sequence[str]) -> str:
+    def _rule(self, union: Union) -> str:
+        self._grammar.work.spend(1 + len(union) // 16)
+        if union == ANYTHING:
+            return self._any()
+        if union in self._open:
+            name = self._open[union] = self._open[union] or self._grammar.reserve()
+            return name
+        if union not in self._unions and self._depth < _DEEPEST:
+            self._compile(union, None)
+        elif union not in self._unions:  # a long chain of references would overflow Python's stack
+            name = self._unions[union] = self._grammar.reserve()
+            self._postponed.append((union, name))
+        if isinstance(found := self._unions[union], Impossible):
+            raise Impossible(*found.args)
+        return found
+
+    def _compile(self, union: Union, name: str | None) -> None:
+        self._open[union] = name
+        self._depth += 1
+        found: str | Impossible
+        try:
+            found = self._either(self._body, union)
+        except Unsupported as error:
+            if isinstance(error, TooLarge) or not (self._lenient or isinstance(error, Impossible)):
+                raise
+            found = self._any() if self._lenient else Impossible(*error.args)
+        self._depth -= 1
+        if name := self._open.pop(union):
+            if isinstance(found, Impossible):  # rules that refer to it must still lead somewhere
+                self.unenforced.add("$ref")
+            self._grammar.define(name, found if isinstance(found, str) else self._any())
+        self._unions[union] = found
+
+    def _either(self, make: Callable[[T], str], choices: Iterable[T]) -> str:
+        """The choices that allow some value."""
+        options, why = [], "it allows no value"
+        for choice in choices:
+            try:
+                options.append(make(choice))
+            except Impossible as error:
+                why = str(error)
         if not options:
-            raise Unsupported("an empty list of choices allows no value")
-        return " | ".join(options)
+            raise Impossible(why)
+        return self._grammar.either(options)
 
-    def _spend(self) -> None:
-        """References can make a small schema stand for an enormous one."""
-        self._visits += 1
-        if self._visits > _MOST_VISITS:
-            raise Unsupported(f"it has more than {_MOST_VISITS} parts")
+    def _body(self, shape: Shape) -> str:
+        if shape not in self._bodies:
+            schema = self.shapes.demands(shape)
+            if "enum" in schema:
+                return self._listed(schema)
+            implied = [kind for kind, keys in _IMPLIED_TYPES.items() if schema.keys() & keys]
+            kinds = schema.get("type", implied or _TYPES)
+            self._bodies[shape] = self._either(partial(self._typed, schema), kinds)
+        return self._bodies[shape]
 
-    def _target(self, reference: str) -> Any:
-        if (target := resolve(reference, self._root)) is None:
-            raise Unsupported(f"the reference {reference!r} leads nowhere within the schema")
-        return target
-
-    def _reference(self, reference: str) -> str:
-        if reference not in self._references:
-            target = self._target(reference)
-            self._refuse_cycle(target, {reference})
-            name = self._references[reference] = self._grammar.reserve()
-            self._grammar.define(name, self.rule(target))
-        return self._references[reference]
-
-    def _refuse_cycle(self, schema: Any, seen: set[str]) -> None:
-        """A reference that comes back to itself before any text would be left recursion."""
-        if not isinstance(schema, dict):
-            return
-        self._spend()
-        if (reference := schema.get("$ref")) in seen:
-            raise Unsupported(f"the reference {reference!r} is defined by itself")
-        if reference:
-            self._refuse_cycle(self._target(reference), seen | {reference})
-        for part in (*schema.get("anyOf", ()), *schema.get("oneOf", ())):
-            self._refuse_cycle(part, seen)
+    def _listed(self, schema: Json) -> str:
+        self.unenforced |= schema.keys() - {"enum", *dict(listed.sieve(schema))}
+        write = listed.in_gemma if self._gemma else listed.in_json
+        if not (rule := listed.rule(self._grammar, schema, write)):
+            raise Impossible("its list of choices allows no value")
+        return rule
 
     def _any(self) -> str:
-        if self._anything is None:
-            self._anything = self._grammar.reserve()
-            kinds = [self._typed(kind, {}) for kind in _TYPES]
-            self._grammar.define(self._anything, self._either(kinds))
-        return self._anything
+        made: list[str] = self._grammar.once(("any", self._gemma), list)
+        if not made:
+            made.append(self._grammar.reserve())
+            self._grammar.define(made[0], self._either(partial(self._typed, {}), _TYPES))
+        return made[0]
 
-    def _typed(self, kind: str, schema: Json) -> str:
+    def _typed(self, schema: Json, kind: str) -> str:
         match kind:
             case "object":
                 return self._object(schema)
             case "array":
                 return self._array(schema)
             case "string":
-                return self._string(schema)
-            case "integer":
-                return numbers.integer(schema)
-            case "number":
-                if (body := numbers.number(schema)) == numbers.NUMBER:
-                    self.unenforced |= _BOUNDS & schema.keys()
-                return body
-            case "boolean":
-                return '"true" | "false"'
-            case "null":
-                return '"null"'
-        raise Unsupported(f"there is no type {kind!r}")
+                return (self.strings.gemma if self._gemma else self.strings.json)(schema)
+            case "integer" | "number":
+                self._grammar.work.spend(10)
+                make = numbers.integer if kind == "integer" else numbers.number
+                return make(schema, self.unenforced)
+        return '"true" | "false"' if kind == "boolean" else '"null"'
 
-    def _string(self, schema: Json) -> str:
-        quote = literal(GEMMA_QUOTE if self._gemma else '"')
-        if expression := schema.get("pattern") or _FORMATS.get(schema.get("format", "")):
-            try:
-                if inside := Pattern(self._grammar, escaped=not self._gemma).translate(expression):
-                    self.unenforced |= {"minLength", "maxLength"} & schema.keys()
-                    return f"{quote} {inside} {quote}"
-            except Unsupported:
-                if not self._lenient:
-                    raise
-            self.unenforced.add("pattern")
-        if self._gemma:
-            return f"{quote} {self._grammar.through(GEMMA_QUOTE)}"
-        character = self._grammar.rule(_CHARACTER)
-        inside = repeated(character, schema.get("minLength", 0), schema.get("maxLength"))
-        return f"{quote} {inside} {quote}"
+    def _optional(self, schema: Any) -> str | None:
+        """None if no value fits, so that the member or item has to be left out."""
+        try:
+            return None if schema is False else self._rule(self.shapes.union(schema))
+        except Impossible:
+            return None
 
     def _array(self, schema: Json) -> str:
-        items, comma = schema.get("items", True), f'"," {self.space}'
         least, most = schema.get("minItems", 0), schema.get("maxItems")
-        if fixed := schema.get("prefixItems", items if isinstance(items, list) else None):
-            inside = f" {comma} ".join(map(self.rule, fixed))
-        elif most == 0 or items is False:
-            inside = ""
-        else:
-            item = self.rule(items)
-            others = repeated(f"{comma} {item}", max(least - 1, 0), most and most - 1)
-            inside = f"({item} {others}){'' if least else '?'}"
-        return f'"[" {self.space} {inside} {self.space} "]"'
+        places = [self._optional(part) for part in schema.get("prefixItems", [])[:most]]
+        *fixed, item = [*places, self._optional(schema.get("items", True))]
+        if None in fixed:
+            fixed, item = fixed[: fixed.index(None)], None
+        if item is None:
+            most = len(fixed)
+        if most is not None and most < least:
+            raise Impossible("an array allows fewer items than its minimum")
+        if (most or 0) > MOST_REPEATS:
+            self.unenforced.add("maxItems")
+        inside, count = "", len(fixed)
+        if most is None or most > count:
+            more = max(least - count - 1, 0), most and most - count - 1
+            inside = f"{item} {self._grammar.repeat(f'{self._comma} {item}', *more)}"
+        for count in reversed(range(len(fixed))):
+            after = inside and f"({self._comma} {inside}){'?' * (least <= count + 1)}"
+            inside = self._grammar.rule(f"{fixed[count]} {after}")
+        return self._bracketed("[]", inside, may_be_empty=not least)
 
     def _object(self, schema: Json) -> str:
-        """Members come in the schema's order, and unlisted ones only where it asks for them."""
-        required = schema.get("required", ())
-        properties = dict(schema.get("properties", {}))
-        properties |= {name: True for name in required if name not in properties}
-        comma, rule = f'"," {self.space}', self._grammar.rule
-        # Built from the end: what may stand first, and what may follow an earlier member.
-        first = later = '""'
-        extra = schema.get("additionalProperties", not properties)
-        if extra is not False:
-            key = "[^:{}]+" if self._gemma else self.rule({"type": "string"})
-            member = rule(f'{key} ":" {self.space} {self.rule(extra)}')
-            later = rule(f"({comma} {member})*")
-            first = rule(f"({member} {later})?")
-        for name in reversed(sorted(properties) if self._gemma else properties):
-            if properties[name] is False:
-                continue
-            present = f"{self.key(name)} {self.rule(properties[name])} {later}"
-            first, later = (
-                rule(present + ("" if name in required else f" | {first}")),
-                rule(f"{comma} {present}" + ("" if name in required else f" | {later}")),
+        required, named = set(schema.get("required", ())), {}
+        parts = members_of(schema)
+        self._grammar.work.spend(len(parts))
+        for name, part in parts.items():
+            needed = name in required
+            if value := self._rule(self.shapes.union(part)) if needed else self._optional(part):
+                named[name] = f"{self.key(name)} {value}"
+        members = Members(named, required, self._other_member(schema, parts), self._comma)
+        least, most = schema.get("minProperties", 0), schema.get("maxProperties")
+        if members.other and not named and most != 0 and max(least, most or 0) <= MOST_REPEATS:
+            more = max(least - 1, 0), most and most - 1
+            inside = (
+                f"{members.other} {self._grammar.repeat(f'{self._comma} {members.other}', *more)}"
             )
-        return f'"{{" {self.space} {first} {self.space} "}}"'
+            most = None
+        else:
+            inside = (in_any_order if self._lenient else in_order)(self._grammar, members)
+        if least > max(len(required), 1):  # a name that comes twice counts once
+            self.unenforced.add("minProperties")
+        if most is not None and (members.other or most < len(named)):
+            self.unenforced.add("maxProperties")
+        if least and not inside:
+            raise Impossible("an object allows fewer members than its minimum")
+        return self._bracketed("{}", inside, may_be_empty=not required and not least)
 
-    def _dump(self, value: Any) -> str:
-        if self._gemma and isinstance(value, str):
-            return GEMMA_QUOTE + value + GEMMA_QUOTE
-        return json.dumps(value, ensure_ascii=False)
+    def _other_member(self, schema: Json, parts: Json) -> str | None:
+        """Unlisted members are allowed only where the schema asks for them, or lists none."""
+        patterns = schema.get("patternProperties", {})
+        asked = schema.get("minProperties", 0) > len(parts) or not schema.get("properties")
+        other = schema.get("additionalProperties", asked and not patterns)
+        if patterns and (parts or other is not False or len(patterns) > 1):
+            self.unenforced.add("patternProperties")  # a name may fall under two of them
+        if "propertyNames" in schema and (parts or patterns):
+            self.unenforced.add("propertyNames")
+        options = []
+        for pattern, part in patterns.items():
+            if value := self._optional(part):
+                options.append((self._matching_name(pattern), value))
+        if (value := self._optional(other)) and (name := self._other_name(schema, parts)):
+            options.append((name, value))
+        members = [f'{name} ":" {self.space} {value}' for name, value in options]
+        return self._grammar.either(members) if members else None
 
+    def _matching_name(self, pattern: str) -> str:
+        if self._gemma:
+            return self._unlisted(())
+        missed: set[str] = set()
+        name = Strings(self._grammar, missed, lenient=True).json({"pattern": pattern})
+        if missed:
+            self.unenforced.add("patternProperties")
+        return name
 
-def _merge(base: Json, other: Any) -> Json:
-    if other is True:
-        return base
-    merged: Json = base | other
-    if "properties" in merged:
-        merged["properties"] = base.get("properties", {}) | other.get("properties", {})
-    if "required" in merged:
-        merged["required"] = [*base.get("required", ()), *other.get("required", ())]
-    return merged
+    def _other_name(self, schema: Json, parts: Json) -> str | None:
+        if parts or self._gemma or "propertyNames" not in schema:
+            return self._unlisted(parts)
+        return self._optional({"allOf": [{"type": "string"}, schema["propertyNames"]]})
+
+    def _unlisted(self, names: Iterable[str]) -> str:
+        if self._gemma:
+            return other_name(self._grammar, names, self.strings.bare_names(":{}"))
+        if not names:
+            return self.strings.json({})
+        return f'"\\"" {other_name(self._grammar, names, self.strings.json_names())} "\\""'
+
+    def _bracketed(self, brackets: str, inside: str, *, may_be_empty: bool) -> str:
+        inside = inside and f"({inside} {self.space}){'?' * may_be_empty}"
+        return f'"{brackets[0]}" {self.space} {inside} "{brackets[1]}"'

@@ -1,10 +1,9 @@
-"""Reads a call's arguments in any notation, and passes them on as JSON while they arrive."""
+"""Reads a call's arguments in JSON or in Gemma's notation, and passes them on as they arrive."""
 
 import ast
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 import orjson
@@ -12,17 +11,18 @@ import orjson
 from thinkcap.core.jsontext import is_json
 from thinkcap.model.families.cursor import Cursor, Mismatch, Step
 from thinkcap.model.families.scanner import Scanner
-from thinkcap_backends.constraints.syntax import GEMMA_QUOTE, Tags
-from thinkcap_backends.constraints.tools import json_type
+from thinkcap_backends.constraints.keywords import json_type
+from thinkcap_backends.constraints.syntax import GEMMA_QUOTE
 
 Sink = Callable[[str], None]
 
 _DEEPEST = 100
+_GEMMA_END = Scanner([GEMMA_QUOTE])
 _NESTING = {"{": 1, "[": 1, "}": -1, "]": -1}
 
 
 def read_json(cursor: Cursor, sink: Sink) -> Step[None]:
-    """An object goes on as it was written."""
+    """Passes an object on exactly as the model wrote it."""
     yield from cursor.take_while(str.isspace)
     if (yield from cursor.peek()) != "{":
         raise Mismatch
@@ -45,33 +45,6 @@ def read_json(cursor: Cursor, sink: Sink) -> Step[None]:
         raise Mismatch
 
 
-def read_tags(
-    cursor: Cursor, sink: Sink, tags: Tags, types: Callable[[str], set[str]]
-) -> Step[None]:
-    """Values are bare text, so the tool's schema says what type each has."""
-    lead, closer = "{", tags.end.strip()
-    ends = _scanner(closer, tags.end.rstrip())
-    while (yield from cursor.accept(tags.key)):
-        key = yield from cursor.take_while(lambda character: character not in (tags.value[0], "\n"))
-        allowed = types(key)
-        if tags.json_value and (yield from cursor.accept(tags.json_value)):
-            allowed = set()
-        else:
-            yield from cursor.expect(tags.value)
-            allowed = {"string"} if tags.json_value else allowed
-        if tags.value.endswith("\n") and (yield from cursor.peek()) == "\n":
-            cursor.position += 1
-        sink(f"{lead}{_dump(key)}: ")
-        lead = ", "
-        if allowed == {"string"}:
-            yield from _read_string(cursor, sink, ends)
-        else:
-            parts: list[str] = []
-            yield from cursor.stream_until(ends, parts.append)
-            sink(_dump(_typed("".join(parts), allowed)))
-    sink("{}" if lead == "{" else "}")
-
-
 def read_gemma(cursor: Cursor, sink: Sink) -> Step[None]:
     """Like JSON, but keys are bare and strings stand unescaped between two quote tokens."""
     yield from cursor.expect("{")
@@ -91,31 +64,29 @@ def _gemma_members(cursor: Cursor, sink: Sink, brackets: str, depth: int) -> Ste
         if brackets == "{}":
             key = yield from cursor.take_while(lambda character: character not in ":{}")
             yield from cursor.expect(":")
-            sink(f"{_dump(key.strip().replace(GEMMA_QUOTE, ''))}: ")
+            sink(f"{dump(key.strip().replace(GEMMA_QUOTE, ''))}: ")
         yield from _gemma_value(cursor, sink, depth)
     sink(brackets[1])
 
 
 def _gemma_value(cursor: Cursor, sink: Sink, depth: int) -> Step[None]:
     if (yield from cursor.accept(GEMMA_QUOTE)):
-        return (yield from _read_string(cursor, sink, _scanner(GEMMA_QUOTE)))
+        sink('"')
+        yield from cursor.stream_until(_GEMMA_END, lambda text: sink(dump(text)[1:-1]))
+        return sink('"')
     for brackets in ("{}", "[]"):
         if (yield from cursor.accept(brackets[0])):
             return (yield from _gemma_members(cursor, sink, brackets, depth + 1))
-    value = _typed((yield from cursor.take_while(lambda character: character not in ",]}")), set())
+    value = typed((yield from cursor.take_while(lambda character: character not in ",]}")), set())
     if isinstance(value, str):
         raise Mismatch
-    return sink(_dump(value))
+    return sink(dump(value))
 
 
-def _read_string(cursor: Cursor, sink: Sink, ends: Scanner) -> Step[None]:
-    sink('"')
-    yield from cursor.stream_until(ends, lambda text: sink(_dump(text)[1:-1]))
-    sink('"')
-
-
-def _typed(text: str, allowed: set[str]) -> Any:
+def typed(text: str, allowed: Collection[str]) -> Any:
     """`text` as a value of an allowed type other than a string, or else as it stands."""
+    if set(allowed) == {"string"}:
+        return text
     # Some templates teach Python's spelling: True, None and single quotes.
     for parse in (json.loads, ast.literal_eval):
         with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
@@ -127,10 +98,5 @@ def _typed(text: str, allowed: set[str]) -> Any:
     return text
 
 
-def _dump(value: Any) -> str:
+def dump(value: Any) -> str:
     return orjson.dumps(value).decode() if isinstance(value, str) else json.dumps(value)
-
-
-@cache
-def _scanner(*ends: str) -> Scanner:
-    return Scanner(ends)

@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Callable
-from functools import partial
 
 from thinkcap.core import events
 from thinkcap.core.events import CallArguments, CallEnd, CallStart, Event
-from thinkcap.model.families.arguments import read_gemma, read_json, read_tags
+from thinkcap.model.families.arguments import read_gemma, read_json
 from thinkcap.model.families.cursor import Cursor, Mismatch, Step
-from thinkcap_backends.constraints.syntax import CALL_ID, NAME, Tags
+from thinkcap.model.families.tags import Ending, TagReader
+from thinkcap_backends.constraints.syntax import CALL_ID, NAME, Tags, closers_in
 from thinkcap_backends.constraints.tools import Toolset
 
 _PLACEHOLDER = re.compile(f"({NAME}|{CALL_ID})")
 
 
 class CallReader:
+    """Turns the text of a run of calls into events. It forgives closers that a model forgets."""
+
     def __init__(self, tools: Toolset, opener: str, new_id: Callable[[], str]) -> None:
         self.tools = tools
         self.opener = opener
@@ -29,6 +31,9 @@ class CallReader:
         self._cursor = Cursor()
         self._received = [opener]
         self._unused_from = 0
+        lead = _PLACEHOLDER.split(tools.syntax.heads_after(opener)[0])[0]
+        self._next_call = ((tools.syntax.between or "") + lead).strip() if tools.several else ""
+        """How a further call begins."""
         self._parser = self._section()
 
     @property
@@ -57,7 +62,7 @@ class CallReader:
                 self._mark_used()
             elif self.tools.several and (yield from cursor.accept(syntax.between or "")):
                 continue
-            # Only what comes after the white space shows whether the calls were the last word.
+            # Wait for what follows the white space: in a thought, more text makes this a draft.
             yield from cursor.take_while(str.isspace)
             return
 
@@ -67,16 +72,55 @@ class CallReader:
         self.in_arguments = True
         self.events.append(CallStart(self._new_id(), name))
         if isinstance(syntax.arguments, Tags):
-            types = partial(self.tools.types, name)
-            yield from read_tags(cursor, self._add_arguments, syntax.arguments, types)
+            signatures = self.tools.signatures.get(name, ())
+            ending = Ending(tuple(closers_in(syntax.tail + syntax.closer)), self._is_over)
+            tags = TagReader(cursor, self._add_arguments, syntax.arguments, signatures, ending)
+            yield from tags.read()
         else:
             read = read_json if syntax.arguments == "json" else read_gemma
             yield from read(cursor, self._add_arguments)
-        yield from cursor.expect(syntax.tail)
+        yield from self._tail()
         self.events.append(CallEnd())
         self.in_arguments = False
         self.calls += 1
         self._mark_used()
+
+    def _tail(self) -> Step[None]:
+        """Something has to show that the call is over, or it may just have been cut off."""
+        cursor, closers = self._cursor, closers_in(self.tools.syntax.tail)
+        found = not closers
+        for closer in closers:
+            if (yield from cursor.accept(closer)):
+                found = True
+            elif found and (yield from self._breaks_off_in(closer)):
+                return
+        if not found and not (yield from cursor.looking_at(self._goes_on())):
+            raise Mismatch
+
+    def _breaks_off_in(self, closer: str) -> Step[bool]:
+        """Whether the text ends partway through `closer`. That much of it is then read."""
+        cursor = self._cursor
+        rest = cursor.text[cursor.position :].strip()
+        if broken := cursor.ended and closer.startswith(rest):
+            yield from cursor.take_while(bool)
+        return broken
+
+    def _goes_on(self) -> Step[bool]:
+        """Whether the section's closer or a further call comes next."""
+        for mark in (self.tools.syntax.closer, self._next_call):
+            if mark and (yield from self._cursor.accept(mark)):
+                return True
+        return False
+
+    def _is_over(self) -> Step[bool]:
+        """Whether the call ends here. A value may quote a tail, but then more text follows it."""
+        syntax, cursor = self.tools.syntax, self._cursor
+        for closer in closers_in(syntax.tail):
+            yield from cursor.accept(closer)
+        if self._next_call and (yield from cursor.accept(self._next_call)):
+            return True
+        yield from cursor.accept(syntax.closer)
+        return (yield from cursor.at_end())
 
     def _head(self) -> Step[str]:
         start = self._cursor.position

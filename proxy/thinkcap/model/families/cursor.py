@@ -14,6 +14,8 @@ class Mismatch(Exception):
 
 
 class Cursor:
+    """A position in the text of a call, with the small steps that its readers are made of."""
+
     def __init__(self) -> None:
         self.text = ""
         self.position = 0
@@ -50,15 +52,30 @@ class Cursor:
         if not (yield from self.accept(literal)):
             raise Mismatch
 
-    def stream_until(self, ends: Scanner, sink: Callable[[str], None]) -> Step[None]:
-        """Pass text on as it comes, up to one of `ends`, which is read too."""
+    def looking_at(self, step: Step[bool]) -> Step[bool]:
+        """What `step` says of the text ahead, which stays unread."""
+        start = self.position
+        found = yield from step
+        self.position = start
+        return found
+
+    def at_end(self) -> Step[bool]:
+        """Read white space, and say whether the text ends after it."""
+        yield from self.take_while(str.isspace)
+        return not (yield from self.peek())
+
+    def put_back(self, text: str) -> None:
+        self.text, self.position = text + self.text[self.position :], 0
+
+    def stream_until(self, ends: Scanner, sink: Callable[[str], None]) -> Step[str]:
+        """Pass text on as it comes, up to one of `ends`, which is read too and returned."""
         while True:
             plain, end, self.text = ends.split(self.text[self.position :], final=self.ended)
             self.position = 0
             if plain:
                 sink(plain)
             if end:
-                return
+                return end
             if self.ended:
                 raise Mismatch
             yield

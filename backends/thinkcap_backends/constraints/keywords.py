@@ -1,0 +1,185 @@
+"""The keywords of JSON Schema that are understood, and how several schemas' keywords add up."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+from thinkcap_backends.constraints.limits import Unsupported, Work
+from thinkcap_backends.leg import Json
+
+_JSON_TYPES = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+COMBINING = ("$ref", "allOf", "anyOf", "oneOf")
+BOUNDS = ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum")
+_COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
+_SUBSCHEMAS = ("additionalProperties", "propertyNames", "items")
+_FORMS: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys((*BOUNDS, *_COUNTS, "multipleOf"), (int, float)),
+    **dict.fromkeys(_SUBSCHEMAS, (dict, bool)),
+    **dict.fromkeys(("pattern", "format"), (str,)),
+    **dict.fromkeys(("properties", "patternProperties"), (dict,)),
+    **dict.fromkeys(("enum", "required", "prefixItems"), (list,)),
+}
+"""With `type`, `const` and the combining ones, these are all the keywords that are enforced."""
+_ANNOTATIONS = {
+    *("$schema", "$id", "id", "$anchor", "$comment", "$defs", "definitions", "title"),
+    *("description", "default", "examples", "example", "deprecated", "readOnly", "writeOnly"),
+    "discriminator",
+}
+
+
+def json_type(value: Any) -> str:
+    return _JSON_TYPES[type(value)]
+
+
+def has_type(value: Any, types: Iterable[str]) -> bool:
+    kind = json_type(value)
+    whole = kind == "integer" or (kind == "number" and value.is_integer())
+    return not {kind, *(("integer", "number") if whole else ())}.isdisjoint(types)
+
+
+def identity(value: Any) -> Hashable:
+    """Equal for equal JSON values. Python alone takes `True` for 1."""
+    if isinstance(value, list):
+        return tuple(map(identity, value))
+    if isinstance(value, dict):
+        return frozenset((key, identity(member)) for key, member in value.items())
+    return (bool, value) if isinstance(value, bool) else value
+
+
+def demands(schema: Json, unenforced: set[str], *, lenient: bool) -> Json:
+    """What a schema itself asks of a value, in one spelling for all drafts.
+
+    Every keyword that is left out, other than an annotation, is added to `unenforced`.
+    """
+    found: Json = {}
+    for key, value in _modern(schema).items():
+        if key == "type" and (types := _types(value)):
+            found[key] = types
+        elif _well_formed(key, value):
+            found[key] = int(value) if key in _COUNTS else value
+        elif key == "type" and not lenient:
+            raise Unsupported(f"there is no type {value!r:.200}")
+        elif key == "properties" and not lenient:
+            raise Unsupported(f"this part is malformed: properties is {value!r:.200}")
+        elif key not in _ANNOTATIONS and key not in COMBINING:
+            unenforced.add(key)
+    return found
+
+
+def _modern(schema: Json) -> Json:
+    schema = dict(schema)
+    if "const" in schema:
+        value, listed = schema.pop("const"), schema.get("enum")
+        fits = not isinstance(listed, list) or identity(value) in map(identity, listed)
+        schema["enum"] = [value] if fits else []
+    rest = schema.pop("additionalItems", True)
+    if isinstance(schema.get("items"), list):
+        schema["prefixItems"], schema["items"] = schema["items"], rest
+    for bound, strict in (BOUNDS[:2], BOUNDS[2:]):
+        if isinstance(schema.get(strict), bool) and schema.pop(strict) and bound in schema:
+            schema[strict] = schema.pop(bound)
+    if schema.get("uniqueItems") is False:
+        del schema["uniqueItems"]
+    return schema
+
+
+def _types(value: Any) -> tuple[str, ...]:
+    types = tuple(dict.fromkeys(str(kind).lower() for kind in _listed(value)))
+    return types if set(types) <= set(_JSON_TYPES.values()) else ()
+
+
+def _listed(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _well_formed(key: str, value: Any) -> bool:
+    if type(value) not in _FORMS.get(key, ()):
+        return False
+    if isinstance(value, float) and not math.isfinite(value):
+        return False
+    if key == "required":
+        return all(isinstance(name, str) for name in value)
+    return key not in _COUNTS or value >= 0
+
+
+def merged(parts: Sequence[Json], unenforced: set[str], work: Work) -> Json:
+    """The demands of a value that has to meet all of `parts`."""
+    if len(parts) == 1:
+        return parts[0]
+    values: dict[str, list[Any]] = {}
+    for part in parts:
+        work.spend(len(part))
+        for key, value in part.items():
+            values.setdefault(key, []).append(value)
+    whole = {key: _combined(key, each, unenforced, work) for key, each in values.items()}
+    if "properties" in whole:
+        names = dict.fromkeys(name for listed in values["properties"] for name in listed)
+        whole["properties"] = {name: _each(parts, _member, name, work) for name in names}
+    if "prefixItems" in whole:
+        places = range(max(map(len, values["prefixItems"])))
+        whole["prefixItems"] = [_each(parts, _item, place, work) for place in places]
+    if "patternProperties" in whole and "additionalProperties" in whole:
+        unenforced.add("patternProperties")  # which names are additional differs between parts
+    return whole
+
+
+def _combined(key: str, values: list[Any], unenforced: set[str], work: Work) -> Any:
+    first, *others = values
+    if not others or key in ("properties", "prefixItems"):
+        return first
+    work.spend(sum(len(value) for value in values if isinstance(value, list)))
+    if key in BOUNDS or key in _COUNTS:
+        return max(values) if "min" in key.lower() else min(values)
+    if key in _SUBSCHEMAS:
+        return _all_of(values)
+    if key == "required":
+        return [name for names in values for name in names]
+    if key == "type":
+        kinds = dict.fromkeys(kind for types in values for kind in types)
+        return tuple(kind for kind in kinds if all(_within(kind, types) for types in values))
+    if key == "enum":
+        shared = set.intersection(*(set(map(identity, listed)) for listed in others))
+        return [value for value in first if identity(value) in shared]
+    if key == "patternProperties" or any(other != first for other in others):
+        unenforced.add(key)
+    return first
+
+
+def _within(kind: str, types: Sequence[str]) -> bool:
+    return kind in types or (kind == "integer" and "number" in types)
+
+
+def _each(parts: Sequence[Json], pick: Callable[[Json, Any], Any], where: Any, work: Work) -> Any:
+    work.spend(len(parts))
+    return _all_of([pick(part, where) for part in parts])
+
+
+def _member(part: Json, name: str) -> Any:
+    other = "patternProperties" in part or part.get("additionalProperties", True)
+    return part.get("properties", {}).get(name, other)
+
+
+def _item(part: Json, place: int) -> Any:
+    fixed = part.get("prefixItems", ())
+    return fixed[place] if place < len(fixed) else part.get("items", True)
+
+
+def _all_of(schemas: list[Any]) -> Any:
+    if any(schema is False for schema in schemas):
+        return False
+    schemas = [schema for schema in schemas if schema is not True] or [True]
+    return schemas[0] if len(schemas) == 1 else {"allOf": schemas}
+
+
+def members_of(schema: Json) -> Json:
+    """The schema of each member that an object's demands name."""
+    named = {name: _member(schema, name) for name in schema.get("required", ())}
+    return dict(schema.get("properties", {})) | named

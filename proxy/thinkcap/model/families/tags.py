@@ -1,0 +1,140 @@
+"""Reads arguments that stand between tags, and passes them on as JSON while they arrive."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from thinkcap.model.families.arguments import Sink, dump, typed
+from thinkcap.model.families.cursor import Cursor, Step
+from thinkcap.model.families.scanner import Scanner
+from thinkcap_backends.constraints.keywords import has_type, identity
+from thinkcap_backends.constraints.parameters import Parameter, Signature
+from thinkcap_backends.constraints.syntax import Tags
+
+_STRING = frozenset({"string"})
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How to see that a call is over, in a value whose closing tag is missing."""
+
+    marks: tuple[str, ...]
+    """What the end may begin with."""
+    is_here: Callable[[], Step[bool]]
+
+
+class TagReader:
+    """Reads one call's arguments. Values are bare text, so the tool's schema gives their types."""
+
+    def __init__(
+        self,
+        cursor: Cursor,
+        sink: Sink,
+        tags: Tags,
+        signatures: Sequence[Signature],
+        ending: Ending | None = None,
+    ) -> None:
+        self._cursor = cursor
+        self._sink = sink
+        self._tags = tags
+        self._ending = ending
+        self._all = signatures
+        self._fitting = signatures
+        """Those that the arguments so far agree with."""
+        self._keys: set[str] = set()
+        self._lead = "{"
+        self._held: list[tuple[str, str]] = []
+        """Arguments that wait, because later ones decide which type the first of them has."""
+
+    def read(self) -> Step[None]:
+        while (yield from self._cursor.accept(self._tags.key)):
+            yield from self._argument()
+        complete = [signature for signature in self._fitting if signature.required <= self._keys]
+        self._fitting = (complete or self._fitting)[:1]
+        for key, text in self._held:
+            self._begin(key, dump(typed(text, self._types(key).pop())))
+        self._sink("{}" if self._lead == "{" else "}")
+
+    def _argument(self) -> Step[None]:
+        cursor, tags = self._cursor, self._tags
+        key = yield from cursor.take_while(lambda character: character not in (tags.value[0], "\n"))
+        self._keys.add(key)
+        self._narrow(key)
+        if tags.json_value and (yield from cursor.accept(tags.json_value)):
+            types: set[frozenset[str]] = {frozenset()}
+        else:
+            yield from cursor.expect(tags.value)
+            types = {_STRING} if tags.json_value else self._types(key)
+        if tags.value.endswith("\n") and (yield from cursor.peek()) == "\n":
+            cursor.position += 1
+        parts: list[str] = []
+        if types == {_STRING} and not self._held:
+            yield from self._stream_string(key, parts)
+        else:
+            yield from self._text(parts.append)
+            if self._held or len(types) > 1:
+                self._held.append((key, "".join(parts)))
+            else:
+                self._begin(key, dump(typed("".join(parts), types.pop())))
+        self._narrow(key, "".join(parts))
+
+    def _stream_string(self, key: str, parts: list[str]) -> Step[None]:
+        def pass_on(text: str) -> None:
+            parts.append(text)
+            self._sink(dump(text)[1:-1])
+
+        self._begin(key, '"')
+        yield from self._text(pass_on)
+        self._sink('"')
+
+    def _text(self, sink: Sink) -> Step[None]:
+        """Up to the closing tag or, if that is missing, to the next argument or the call's end."""
+        cursor, tags = self._cursor, self._tags
+        closers = (tags.end.strip(), tags.end.rstrip())
+        ends = _scanner(closers, (tags.key, *(self._ending.marks if self._ending else ())))
+        while (end := (yield from cursor.stream_until(ends, sink))) not in closers:
+            cursor.put_back(end)
+            if end.lstrip() == tags.key:
+                over = self._is_new_argument()
+            else:
+                assert self._ending
+                over = self._ending.is_here()
+            if (yield from cursor.looking_at(over)):
+                return
+            cursor.position += len(end)
+            sink(end)
+
+    def _is_new_argument(self) -> Step[bool]:
+        """A string may quote the tag, so it counts only with the name of one that is still due."""
+        cursor, tags = self._cursor, self._tags
+        yield from cursor.expect(tags.key)
+        key = yield from cursor.take_while(lambda character: character not in f"{tags.value[0]}<\n")
+        return key not in self._keys and any(key in signature.named for signature in self._all)
+
+    def _types(self, key: str) -> set[frozenset[str]]:
+        """What each signature that still fits says of this argument's type."""
+        found = (signature.parameter(key) for signature in self._fitting)
+        return {parameter.types for parameter in found if parameter} or {frozenset()}
+
+    def _narrow(self, key: str, text: str | None = None) -> None:
+        if len(self._fitting) > 1:
+            fitting = [each for each in self._fitting if _fits(each.parameter(key), text)]
+            self._fitting = fitting or self._fitting
+
+    def _begin(self, key: str, value: str) -> None:
+        self._sink(f"{self._lead}{dump(key)}: {value}")
+        self._lead = ", "
+
+
+def _fits(parameter: Parameter | None, text: str | None) -> bool:
+    if parameter is None or text is None or not parameter.types:
+        return parameter is not None
+    value = typed(text, parameter.types)
+    listed = parameter.values is None or identity(value) in parameter.values
+    return listed and has_type(value, parameter.types)
+
+
+@cache
+def _scanner(closers: tuple[str, ...], marks: tuple[str, ...]) -> Scanner:
+    """The line break before a mark belongs to the markup, as it would after a closing tag."""
+    return Scanner((*closers, *marks, *(f"\n{mark}" for mark in marks)))
