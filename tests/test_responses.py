@@ -72,7 +72,8 @@ def test_items_become_one_conversation():
         {"role": "system", "content": "One\n\nTwo"},
         {"role": "user", "content": "Hi"},
         {"role": "assistant", "content": "", "reasoning_content": "Hm", "tool_calls": [call]},
-        {"role": "tool", "tool_call_id": "c1", "content": "Cold\n\nLate"},
+        {"role": "tool", "tool_call_id": "c1", "content": "Cold"},
+        {"role": "user", "content": "Late"},
     ]
 
 

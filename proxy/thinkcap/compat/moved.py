@@ -17,7 +17,7 @@ MOVED = {
     "thinkcap.api.chat": "thinkcap.dialects.chat",
     "thinkcap.api.choices": "thinkcap.dialects.choices",
     "thinkcap.api.completions": "thinkcap.dialects.completions",
-    "thinkcap.api.conversation": "thinkcap.dialects.conversation",
+    "thinkcap.api.conversation": "thinkcap.dialects.conversation thinkcap.model.prompt.history",
     "thinkcap.api.dialect": "thinkcap.dialects.dialect",
     "thinkcap.api.errors": "thinkcap.dialects.errors",
     "thinkcap.api.exchange": "thinkcap.server.exchange",

@@ -2,16 +2,18 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from thinkcap.core.events import Event, Outcome
+from thinkcap.core.events import Event, Outcome, Pace, Progress
 from thinkcap.core.values import Count, Lower
 from thinkcap.dialects.conversation import ANY_OBJECT
 from thinkcap.dialects.dialect import Writer, data
 from thinkcap.dialects.errors import openai_error
 from thinkcap.dialects.reply import openai_usage, report
+from thinkcap.dialects.telemetry import Watchable
 from thinkcap.dialects.wire import MOST_CHOICES, MaxTokens, Stops, Wire, invalid
 from thinkcap_backends.errors import Failure
 from thinkcap_backends.leg import Json
@@ -22,6 +24,8 @@ class _NamedSchema(Wire):
 
 
 class Format(_NamedSchema):
+    """The form that the answer is to have: free text, any JSON object, or a schema."""
+
     type: Annotated[Literal["text", "json_object", "json_schema"], Lower] = "text"
     json_schema: _NamedSchema | None = None
 
@@ -34,9 +38,10 @@ class _StreamOptions(Wire):
     include_usage: bool = False
 
 
-class ChoicesBody(Wire):
+class ChoicesBody(Watchable):
+    """The fields that a chat and a text completion share."""
+
     model: str | None = None
-    stream: bool = False
     stream_options: _StreamOptions = _StreamOptions()
     n: Annotated[Count, Field(ge=1, le=MOST_CHOICES)] = 1
     max_completion_tokens: MaxTokens = None
@@ -61,6 +66,8 @@ class ChoicesBody(Wire):
 
 
 class ChoicesWriter(Writer):
+    """Writes a response with a list of choices, or a stream of chunks for them."""
+
     whole_object: str
     chunk_object: str
 
@@ -70,6 +77,8 @@ class ChoicesWriter(Writer):
         self._prompts = prompts
         self._include_usage = body.stream_options.include_usage
         self._outcomes: dict[int, Outcome] = {}
+        self.watched: dict[int, Json] = {}
+        """What each choice's next chunk is to say of its progress and its timings."""
 
     @abstractmethod
     def choice(self, index: int, events: list[Event]) -> Json:
@@ -89,10 +98,20 @@ class ChoicesWriter(Writer):
     def chunk(self, index: int, fields: Json, outcome: Outcome | None = None) -> bytes:
         choice = {"index": index, **fields, "finish_reason": outcome and outcome.finish}
         message = self._envelope(self.chunk_object) | {"choices": [choice]}
+        if watched := self.watched.get(index):
+            message |= watched
+            watched.pop("prompt_progress", None)
         if outcome:
             self._outcomes[index] = outcome
             message |= _figures(outcome)
         return data(message)
+
+    def watch(self, index: int, event: Progress | Pace) -> None:
+        watched = self.watched.setdefault(index, {})
+        if isinstance(event, Progress):
+            watched["prompt_progress"] = asdict(event)
+        else:
+            watched["timings"] = event.timings
 
     def end(self) -> bytes:
         done = b"data: [DONE]\n\n"
@@ -116,4 +135,5 @@ class ChoicesWriter(Writer):
 
 
 def _figures(outcome: Outcome) -> Json:
-    return {"timings": outcome.timings, "thinkcap": report(outcome)}
+    verbose = {} if outcome.prompt is None else {"__verbose": {"prompt": outcome.prompt}}
+    return {"timings": outcome.timings, "thinkcap": report(outcome), **verbose}

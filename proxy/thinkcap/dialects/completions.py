@@ -4,14 +4,14 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, StrictInt
 
-from thinkcap.core.events import Answer, Event, Logprobs, Markup, Outcome, Thought
+from thinkcap.core.events import Answer, Event, Logprobs, Markup, Outcome, Pace, Progress, Thought
 from thinkcap.core.request import Request
 from thinkcap.core.values import Count
 from thinkcap.dialects.choices import ChoicesBody, ChoicesWriter
 from thinkcap.dialects.dialect import Order, choices_of
 from thinkcap.dialects.sampling import read_sampling
 from thinkcap.dialects.thinking import read_thinking
-from thinkcap.dialects.wire import MOST_CHOICES, invalid, validate
+from thinkcap.dialects.wire import FAIL_FAST, MOST_CHOICES, invalid, validate
 from thinkcap_backends.leg import Json
 
 
@@ -22,8 +22,8 @@ def _as_several(prompt: Any) -> Any:
 
 class _Body(ChoicesBody):
     prompt: Annotated[
-        list[str | list[Annotated[StrictInt, Field(ge=0)]]],
-        Field(min_length=1),
+        list[str | Annotated[list[Annotated[StrictInt, Field(ge=0)]], FAIL_FAST]],
+        Field(min_length=1, fail_fast=True),
         BeforeValidator(_as_several),
     ]
     logprobs: Annotated[Count, Field(le=100)] | None = None
@@ -53,6 +53,7 @@ def read(raw: Json) -> Order:
             schema=body.answer_schema,
             grammar=body.grammar or None,
             sampling=sampling,
+            reports=body.reports,
         )
         for prompt in body.prompt
     ]
@@ -79,5 +80,8 @@ class _TextWriter(ChoicesWriter):
         return b""
 
     def write(self, choice: int, events: list[Event]) -> bytes:
+        for event in events:
+            if isinstance(event, Progress | Pace):
+                self.watch(choice, event)
         outcome = events[-1] if isinstance(events[-1], Outcome) else None
         return self.chunk(choice, self.choice(choice, events), outcome)

@@ -1,24 +1,18 @@
-"""Builds the messages and tools of a request, in the form that chat templates take."""
+"""Builds the calls and tools of a request, in the form that chat templates take."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import orjson
 
+from thinkcap.core.request import Request
 from thinkcap.dialects.wire import invalid
+from thinkcap.model.prompt.history import MEDIA
 from thinkcap_backends.leg import Json
 
 ToolChoice = Literal["auto", "none", "required"]
-MEDIA = "an image or a sound"
 ANY_OBJECT = {"type": "object"}
-
-
-def content_of(parts: Iterable[str | Json]) -> str | list[Json]:
-    """Plain text, unless a part is media."""
-    listed = list(parts)
-    if all(isinstance(part, str) for part in listed):
-        return "\n".join(map(str, listed))
-    return [{"type": "text", "text": part} if isinstance(part, str) else part for part in listed]
 
 
 def image(url: str) -> Json:
@@ -48,21 +42,13 @@ def check_choice(tools: Sequence[Json], choice: ToolChoice, name: str | None) ->
         raise invalid("tool_choice", f"there is no tool {name!r} among the tools")
 
 
-def with_one_system_message(messages: Iterable[Json]) -> list[Json]:
-    """Agents send several, and later ones too. Many templates take one, and only at the start."""
-    merged: list[Json] = []
-    for message in messages:
-        previous = merged[-1] if merged else None
-        if message["role"] not in ("system", "developer"):
-            merged.append(message)
-        elif not isinstance(message["content"], str):
-            merged.append(message | {"role": "user"})
-        elif previous is None:
-            merged.append(message | {"role": "system"})
-        elif previous["role"] in ("system", "tool") and isinstance(previous["content"], str):
-            # A user's message in a tool loop would make the template drop the loop's thinking,
-            # which the engine has cached. So a reminder there joins the tool's result.
-            merged[-1] = previous | {"content": f"{previous['content']}\n\n{message['content']}"}
-        else:
-            merged.append(message | {"role": "user"})
-    return merged
+def allowing(request: Request, names: Iterable[str]) -> Request:
+    """The prompt keeps all the tools, so that narrowing the choice does not spoil the cache."""
+    allowed = frozenset(names)
+    for name in allowed - {known["function"]["name"] for known in request.tools}:
+        raise invalid("tool_choice", f"there is no tool {name!r} among the tools")
+    if allowed:
+        return replace(request, allowed_tools=allowed)
+    if request.tool_choice == "required":
+        raise invalid("tool_choice", "it asks for a call, but allows no tool that can be called")
+    return replace(request, tool_choice="none")

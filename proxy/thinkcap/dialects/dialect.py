@@ -3,14 +3,15 @@
 import secrets
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import orjson
 
 from thinkcap.core import seeds
-from thinkcap.core.events import Answer, CallArguments, Event, Outcome, Thought
+from thinkcap.core.events import Answer, CallArguments, Event, Outcome, Pace, Progress, Thought
 from thinkcap.core.request import Request
+from thinkcap.dialects import limits
 from thinkcap.dialects.reply import Block, Reply
 from thinkcap.runtime.run import Run
 from thinkcap_backends.errors import Failure
@@ -26,7 +27,7 @@ class Writer(ABC):
         self.id = self.id_prefix + secrets.token_hex(16)
         self.created = int(time.time())
         self.run = Run(self.id)
-        """The first choice's. It names the model once an engine has been found."""
+        """The run of the first choice. It names the model once an engine has been found."""
 
     @abstractmethod
     def whole(self, choices: Sequence[list[Event]]) -> Json: ...
@@ -48,7 +49,7 @@ class Writer(ABC):
 
 
 class BlockWriter(Writer):
-    """For dialects that announce each block, fill it, and close it."""
+    """Writes a stream in which each block is announced, filled and closed."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -73,6 +74,12 @@ class BlockWriter(Writer):
                 yield from self.grown(blocks[-1], event.text)
             elif isinstance(event, Outcome):
                 yield from self.finished(event)
+            elif isinstance(event, Progress | Pace):
+                yield from self.watched(event)
+
+    def watched(self, event: Progress | Pace) -> Iterable[Json]:
+        """For a dialect in which a client can ask for these."""
+        return ()
 
     @abstractmethod
     def opened(self, block: Block) -> Iterator[Json]: ...
@@ -89,6 +96,8 @@ class BlockWriter(Writer):
 
 @dataclass(frozen=True)
 class Order:
+    """What one body asks for: its requests, and the way to write their response."""
+
     requests: list[Request]
     """One for each choice."""
     writer: Writer
@@ -96,6 +105,10 @@ class Order:
 
 
 def choices_of(request: Request, count: int) -> list[Request]:
+    """The request once for each choice, if it is within the limits."""
+    limits.check_request(request)
+    if count > 1:
+        request = replace(request, shared={})
     if (seed := request.sampling.get("seed")) is None:
         return [request] * count
     each = (seeds.in_range(seed + index) for index in range(count))

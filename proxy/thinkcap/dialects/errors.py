@@ -1,20 +1,27 @@
-"""Failures that arise at the door, and OpenAI's shape for any failure."""
+"""Failures that arise before a turn begins, and each dialect's shape for any failure."""
 
+from thinkcap.model.prompt.build import PromptTooLong
 from thinkcap_backends.errors import Failure, Rejected
 from thinkcap_backends.leg import Json
 
 
 class Unauthorized(Rejected):
+    """The request has no valid key."""
+
     status = 401
     code = "invalid_api_key"
 
 
 class Forbidden(Rejected):
+    """The route, the web origin or the Host name is not open."""
+
     status = 403
     code = "forbidden"
 
 
 class WrongMethod(Rejected):
+    """One of our routes was asked for with another method than POST."""
+
     status = 405
     code = "method_not_allowed"
 
@@ -27,16 +34,22 @@ class TooSlow(Rejected):
 
 
 class TooLarge(Rejected):
+    """The body has more bytes than any request may have."""
+
     status = 413
     code = "request_too_large"
 
 
 class QueueFull(Failure):
+    """As many turns are waiting as `--max-queue` allows."""
+
     status = 429
     code = "queue_full"
 
 
 class ShuttingDown(Failure):
+    """The proxy is stopping, and takes no more work."""
+
     status = 503
     code = "shutting_down"
 
@@ -55,7 +68,15 @@ _OPENAI_TYPES = {
 
 def openai_error(failure: Failure) -> Json:
     kind = _OPENAI_TYPES.get(failure.status, "server_error")
-    error = {"message": str(failure), "type": kind, "param": failure.param, "code": failure.code}
+    error: Json = {
+        "message": str(failure),
+        "type": kind,
+        "param": failure.param,
+        "code": failure.code,
+    }
+    if isinstance(failure, PromptTooLong):  # llama-server's clients look for these.
+        error["type"] = "exceed_context_size_error"
+        error |= {"n_prompt_tokens": failure.tokens, "n_ctx": failure.context}
     return {"error": error}
 
 

@@ -21,6 +21,8 @@ Kind = Literal["thought", "answer", "call"]
 
 @dataclass
 class Block:
+    """A thought, a stretch of the answer or a call, with its place in the response."""
+
     kind: Kind
     index: int
     call_id: str = ""
@@ -34,6 +36,8 @@ class Block:
 
 
 class Reply:
+    """All that one turn has made so far, as blocks."""
+
     outcome: Outcome
 
     def __init__(self, events: Iterable[Event] = ()) -> None:
@@ -44,7 +48,7 @@ class Reply:
 
     @property
     def whole_blocks(self) -> list[Block]:
-        """Without a call that broke off, whose text is in the answer."""
+        """A call that broke off is left out, because the answer repeats its text."""
         return [block for block in self.blocks if block.whole]
 
     def text(self, kind: Kind) -> str:

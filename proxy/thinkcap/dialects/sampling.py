@@ -7,8 +7,8 @@ from pydantic import ConfigDict, Field
 
 from thinkcap.core import seeds
 from thinkcap.core.values import Count, Integer, Number, Numeric
-from thinkcap.dialects import thinking
-from thinkcap.dialects.wire import Wire, validate
+from thinkcap.dialects import limits, thinking
+from thinkcap.dialects.wire import FAIL_FAST, Wire, validate
 from thinkcap_backends.leg import Json
 
 # These steer a leg, so a client's values would break the turn.
@@ -17,10 +17,12 @@ _OURS = frozenset(
     grammar json_schema response_fields return_tokens return_progress verbose timings_per_token
     sse_ping_interval preserved_tokens generation_prompt logprobs n_keep n_discard model messages
     reasoning_control reasoning_budget_start_tag reasoning_budget_end_tag reasoning_budget_end_tags
+    continue_final_message add_generation_prompt
     """.split()  # noqa: SIM905
 )
 
 Bias = Annotated[Number | Literal[False], Field(union_mode="left_to_right")]
+_Texts = Annotated[list[str], FAIL_FAST]
 
 
 class _Sampling(Wire):
@@ -48,25 +50,26 @@ class _Sampling(Wire):
     dry_base: Number | None = None
     dry_allowed_length: Count | None = None
     dry_penalty_last_n: Integer | None = None
-    dry_sequence_breakers: list[str] | None = None
+    dry_sequence_breakers: _Texts | None = None
     mirostat: Annotated[Count, Field(le=2)] | None = None
     mirostat_tau: Number | None = None
     mirostat_eta: Number | None = None
     adaptive_target: Number | None = None
     adaptive_decay: Number | None = None
-    samplers: list[str] | str | None = None
+    samplers: _Texts | str | None = None
     ignore_eos: bool | None = None
     n_probs: Annotated[Count, Field(le=100)] | None = None
-    logit_bias: dict[str, Bias] | list[tuple[int | str, Bias]] | None = None
+    logit_bias: dict[str, Bias] | Annotated[list[tuple[int | str, Bias]], FAIL_FAST] | None = None
 
 
 def read_sampling(body: Json, understood: Collection[str]) -> Json:
-    """All that neither the dialect nor we have a use for, known to us or not."""
+    """Every field that thinkcap has no use for itself, whether or not it knows the name."""
     rest = {
         name: value
         for name, value in body.items()
         if name not in understood and name not in _OURS and name not in thinking.FIELDS
     }
+    limits.check_sampling(rest)
     sampling = validate(_Sampling, rest).model_dump(exclude_none=True)
     if (seed := sampling.pop("seed", -1)) not in (-1, seeds.RANDOM_SEED):
         sampling["seed"] = seeds.in_range(seed)

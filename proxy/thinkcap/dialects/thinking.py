@@ -6,12 +6,14 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from thinkcap.core.request import Thinking
 from thinkcap.core.values import Count, Limit, Seconds, suggest
+from thinkcap.dialects import limits
 from thinkcap.dialects.wire import Wire, invalid, validate
 from thinkcap.model.families.detect import EFFORTS
 from thinkcap_backends.leg import Json
 
 _NUMBERS = (
     "reasoning_budget_tokens",
+    "reasoning_budget",
     "thinking_budget_tokens",
     "thinking_token_budget",
     "thinking_budget",
@@ -66,9 +68,11 @@ class _Fields(Wire):
 def read_thinking(body: Json) -> tuple[Thinking, Json]:
     """What the request asks of thinking, and its variables for the chat template."""
     fields = validate(_Fields, body)
+    variables = dict(fields.chat_template_kwargs)
+    limits.check_count(variables, limits.MOST_VARIABLES, "variables", "chat_template_kwargs")
     for name in (body.get("thinkcap") or {}).keys() - _Ours.model_fields.keys():
         raise invalid(
-            f"thinkcap.{name}", f"there is no such field{suggest(name, _Ours.model_fields)}"
+            f"thinkcap.{name}", f"there is no such field{suggest(name[:40], _Ours.model_fields)}"
         )
     numbers = {
         path: number
@@ -86,7 +90,6 @@ def read_thinking(body: Json) -> tuple[Thinking, Json]:
         raise invalid(next(iter(numbers)), f"the request names different budgets: {listed}")
 
     # Templates get these as the types they expect. The effort is fitted to the model later.
-    variables = dict(fields.chat_template_kwargs)
     for name in ("thinking_budget", "reasoning_budget", "enable_thinking", "thinking"):
         variables.pop(name, None)
         if (value := (numbers | switches).get(f"chat_template_kwargs.{name}")) is not None:

@@ -3,21 +3,29 @@
 import asyncio
 import codecs
 import json
+from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
 import orjson
 from aiohttp import web
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from thinkcap.core.jsontext import mended
 from thinkcap.core.values import Limit, first_problem
+from thinkcap.dialects import limits
 from thinkcap.dialects.errors import TooLarge, TooSlow
 from thinkcap_backends.errors import Rejected
 from thinkcap_backends.leg import Json
 
 MOST_BYTES = 32 << 20
 SILENCE_SECONDS = 30
-DEEPEST = 100
 MOST_CHOICES = 32
 MOST_STOPS = 64
 LONGEST_STOP = 1024
@@ -47,11 +55,13 @@ def _text_parts(value: Any) -> Any:
 
 Stops = Annotated[
     tuple[Annotated[str, Field(max_length=LONGEST_STOP)], ...],
-    Field(max_length=MOST_STOPS),
+    Field(max_length=MOST_STOPS, fail_fast=True),
     BeforeValidator(_stop_list),
 ]
 MaxTokens = Annotated[Limit, Field(ge=1)]
 TextAsParts = BeforeValidator(_text_parts)
+FAIL_FAST = Field(fail_fast=True)
+"""For a list that may be long. An error for each of its items would take seconds to collect."""
 
 W = TypeVar("W", bound=Wire)
 
@@ -67,7 +77,8 @@ def invalid(field: str, problem: str) -> Rejected:
     return Rejected(f"{field}: {problem}" if field else problem, param=field or None)
 
 
-async def read_bytes(http: web.Request) -> bytes:
+async def read_bytes(http: web.Request, claim: Callable[[int], None] | None = None) -> bytes:
+    """`claim` is told how many bytes have come so far, and raises if there is no room for them."""
     refusal = TooLarge(f"the request is larger than {MOST_BYTES >> 20} MiB")
     if (http.content_length or 0) > MOST_BYTES:
         raise refusal
@@ -78,6 +89,8 @@ async def read_bytes(http: web.Request) -> bytes:
                 body += await http.content.readany()
             if len(body) > MOST_BYTES:
                 raise refusal
+            if claim:
+                claim(len(body))
     except TimeoutError:
         raise TooSlow(f"the rest of the body did not come within {SILENCE_SECONDS} s") from None
     except web.RequestPayloadError:
@@ -87,19 +100,15 @@ async def read_bytes(http: web.Request) -> bytes:
 
 def parse_json(data: bytes) -> Json:
     data = data.removeprefix(codecs.BOM_UTF8)
+    limits.check_marks(data)
     try:
         body = orjson.loads(data)
     except orjson.JSONDecodeError as error:
         body = _reparse(data, error)
     if not isinstance(body, dict):
         raise Rejected("the body should be a JSON object")
-    level: list[Any] = [body]
-    for _ in range(DEEPEST):
-        members = (node.values() if isinstance(node, dict) else node for node in level)
-        level = [item for items in members for item in items if isinstance(item, dict | list)]
-        if not level:
-            return body
-    raise Rejected(f"the JSON is nested more than {DEEPEST} levels deep")
+    limits.check_shape(body)
+    return body
 
 
 def _reparse(data: bytes, error: orjson.JSONDecodeError) -> Any:

@@ -19,8 +19,10 @@ def is_loopback(host: str) -> bool:
 
 
 class Access:
+    """Checks a request's key, and what a browser says of the page that sent it."""
+
     def __init__(self, settings: Settings) -> None:
-        # Digests have one length, so comparing them does not even reveal a key's.
+        # All digests have the same length, so a comparison does not reveal the length of a key.
         self._keys = [_digest(key) for key in settings.api_key]
         self._origins = {origin.rstrip("/") for origin in settings.allow_origin}
         self._hosts = {_host_name(host) for host in settings.allow_host}
@@ -63,7 +65,7 @@ class Access:
             raise Forbidden("a page on another origin needs a CORS request and --allow-origin")
 
     def _check_host(self, name: str) -> None:
-        """A foreign name that resolves to loopback would give its site's pages our origin."""
+        """A site could point its own name at loopback, and its pages would then count as ours."""
         if self._hosts & {"*", name} or name == "localhost" or name.endswith(".localhost"):
             return
         try:

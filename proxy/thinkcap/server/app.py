@@ -13,12 +13,13 @@ from thinkcap.dialects.dialect import Order
 from thinkcap.dialects.errors import QueueFull, ShuttingDown, WrongMethod
 from thinkcap.dialects.messages import reader as messages
 from thinkcap.dialects.responses import reader as responses
-from thinkcap.dialects.wire import MOST_BYTES, Wire, parse_json, read_bytes, validate
+from thinkcap.dialects.wire import MOST_BYTES, Wire, validate
 from thinkcap.runtime.activity import Activity
 from thinkcap.runtime.metrics import Metrics
 from thinkcap.runtime.service import Service
 from thinkcap.server import dashboard
 from thinkcap.server.access import Access
+from thinkcap.server.bodies import Bodies
 from thinkcap.server.exchange import Exchange, json_response
 from thinkcap.server.gate import Gate
 from thinkcap.server.passthrough import Passthrough
@@ -38,9 +39,10 @@ _DIALECTS: dict[str, Dialect] = {
 _COUNTERS: dict[str, Dialect] = {
     "/v1/messages/count_tokens": messages.read,
     "/v1/responses/input_tokens": responses.read,
+    "/responses/input_tokens": responses.read,
     "/v1/chat/completions/input_tokens": chat.read,
+    "/chat/completions/input_tokens": chat.read,
 }
-_LARGE_BODY = 1 << 20
 
 
 class _Control(Wire):
@@ -49,12 +51,15 @@ class _Control(Wire):
 
 
 class App:
+    """The HTTP application: thinkcap's own routes, and the way to the upstream's."""
+
     def __init__(self, service: Service) -> None:
         self.closing = False
         self._service = service
         self._pool = service.pool
         self._access = Access(service.settings)
-        self._passthrough = Passthrough(service.pool, service.settings.allow_route)
+        self._bodies = Bodies()
+        self._passthrough = Passthrough(service.pool, service.settings.allow_route, self._bodies)
         self._metrics = Metrics(service.pool)
         self.activity = Activity(self._metrics)
 
@@ -65,7 +70,8 @@ class App:
 
     def application(self) -> web.Application:
         gate = Gate(self._access, self._metrics)
-        application = web.Application(middlewares=[gate.middleware], client_max_size=MOST_BYTES)
+        middlewares = [gate.middleware, self._bodies.middleware]
+        application = web.Application(middlewares=middlewares, client_max_size=MOST_BYTES)
         application.on_response_prepare.append(gate.add_headers)
         application.add_routes(
             [
@@ -101,19 +107,16 @@ class App:
     async def _count(self, dialect: Dialect, http: web.Request) -> web.Response:
         request = (await self._order(dialect, http)).requests[0]
         tokens = await self._service.count_tokens(replace(request, owner=self._access.owner(http)))
-        return json_response({"input_tokens": tokens})
+        kind = {} if dialect is messages.read else {"object": "response.input_tokens"}
+        return json_response({**kind, "input_tokens": tokens})
 
     async def _order(self, dialect: Dialect, http: web.Request) -> Order:
-        data = await read_bytes(http)
-        if len(data) > _LARGE_BODY:
-            order = await asyncio.to_thread(lambda: dialect(parse_json(data)))
-        else:
-            order = dialect(parse_json(data))
+        order = await self._bodies.parse(await self._bodies.read(http), dialect)
         self._refuse_if_closing()
         return order
 
     async def _control(self, http: web.Request) -> web.Response:
-        body = validate(_Control, parse_json(await read_bytes(http)))
+        body = await self._bodies.parse(await self._bodies.read(http), partial(validate, _Control))
         runs = self.activity.find(self._access.owner(http), body.id)
         if [run for run in runs if run.answer_now()]:
             return json_response({"success": True})
@@ -143,7 +146,7 @@ class App:
             return json_response({"status": "ok"})
         problems = [member.problem for member in self._pool.members if member.problem]
         state = "shutting down" if self.closing else "unavailable"
-        # No key is needed here, so an upstream's address is shown only where none is anywhere.
+        # This route needs no key, so a proxy that has keys does not name its upstreams here.
         detail = {} if self._service.settings.api_key else {"problems": problems}
         return json_response({"status": state, **detail}, 503)
 
@@ -168,6 +171,6 @@ class App:
 
 
 def _route_meant_by(path: str) -> str | None:
-    """A wrong base URL gives a slash or a `/v1` too many, or too few."""
+    """The route that a client means if its base URL has a slash or a `/v1` too many or few."""
     route = "/".join(["/v1", *(part for part in path.split("/") if part not in ("", "v1"))])
     return route if route in (*_DIALECTS, *_COUNTERS, "/v1/models") else None

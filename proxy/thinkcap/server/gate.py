@@ -15,7 +15,7 @@ from thinkcap.server.passthrough import is_web_ui
 from thinkcap_backends.errors import Failure
 
 _PROBES = ("/health", "/v1/health", "/ready")
-_PUBLIC = (*_PROBES, "/thinkcap", "/thinkcap/")  # the page holds no data, and asks for the key
+_PUBLIC = (*_PROBES, "/thinkcap", "/thinkcap/")  # The page holds no data, and asks for a key.
 _USABLE_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
 _RETRY_AFTER_SECONDS = "5"
 _HUNG_UP = 499
@@ -24,6 +24,8 @@ log = structlog.get_logger()
 
 
 class Gate:
+    """The middleware around every route."""
+
     def __init__(self, access: Access, metrics: Metrics) -> None:
         self._access = access
         self._metrics = metrics
@@ -49,7 +51,7 @@ class Gate:
         """Runs just before any response's headers go out, which for a stream is early."""
         if request_id := structlog.contextvars.get_contextvars().get("request_id"):
             response.headers["X-Request-Id"] = request_id
-        response.headers["Request-Id"] = response.headers.get("X-Request-Id", "")  # Anthropic's
+        response.headers["Request-Id"] = response.headers.get("X-Request-Id", "")  # for Anthropic
         response.headers["X-Content-Type-Options"] = "nosniff"
         if origin := self._access.allowed_origin(http):
             response.headers["Access-Control-Allow-Origin"] = origin

@@ -11,7 +11,7 @@ import orjson
 from aiohttp import web
 
 from thinkcap.dialects.errors import Forbidden
-from thinkcap.dialects.wire import parse_json, read_bytes
+from thinkcap.server.bodies import Bodies
 from thinkcap.server.exchange import STREAM_HEADERS, json_response
 from thinkcap_backends.errors import EngineLost, NotFound, Rejected
 from thinkcap_backends.http import Relayed
@@ -19,8 +19,14 @@ from thinkcap_backends.pool import Pool
 
 _USE_A_SLOT = re.compile(r"/(completions?|infill|(v1/)?(embeddings?|rerank|reranking))")
 _OTHER_POSTS = re.compile(r"/(tokenize|detokenize|apply-template)")
+# llama-server's routes that would work if they were opened. Those for resumable streams would not,
+# because the server knows nothing of our turns.
+_CLOSED = re.compile(
+    r"/(props|tools|cors-proxy|lora-adapters|slots(/\w+)?|models(/(load|unload|sse))?|tts"
+    r"|v1/systemone|(v1/)?audio/(speech|transcriptions))"
+)
 _WEB_UI = re.compile(r"/(_app/[\w/.-]+|[\w.-]+\.(html|js|css|svg|png|ico|json|webmanifest))?")
-_PLAIN_PATH = re.compile(r"/|(/[\w-][\w.:-]*)+", re.ASCII)  # so that `..` cannot lead elsewhere
+_PLAIN_PATH = re.compile(r"/|(/[\w-][\w.:-]*)+", re.ASCII)  # This rules out `..` as a part.
 _MOST_BUFFERED_BYTES = 32 << 20
 _REQUEST_HEADERS = ("Content-Type", "Accept", "If-None-Match")
 _RESPONSE_HEADERS = (
@@ -36,7 +42,8 @@ def is_web_ui(http: web.Request) -> bool:
 class Passthrough:
     """Hands a request to an upstream as it is, in its turn, and copies the reply back."""
 
-    def __init__(self, pool: Pool, opened: Collection[str]) -> None:
+    def __init__(self, pool: Pool, opened: Collection[str], bodies: Bodies | None = None) -> None:
+        self._bodies = bodies or Bodies()
         self.running: set[asyncio.Task[object]] = set()
         self._pool = pool
         self._opened = opened
@@ -45,10 +52,7 @@ class Passthrough:
         if not self._pool.members[0].http:
             raise NotFound(f"there is no route {http.path}; the dashboard is at /thinkcap")
         if not self.is_open(http):
-            raise Forbidden(
-                f"{http.method} {http.path} is not open; to pass it to the upstream, "
-                f"pass --allow-route {http.path}"
-            )
+            raise Forbidden(f"{http.method} {http.path} is not open; {_advice(http.path)}")
         return await self.forward(http)
 
     def is_open(self, http: web.Request) -> bool:
@@ -62,7 +66,7 @@ class Passthrough:
         return is_web_ui(http) or (http.method, path) == ("GET", "/props")
 
     async def forward(self, http: web.Request) -> web.StreamResponse:
-        body = await read_bytes(http)
+        body = await self._bodies.read(http)
         task = asyncio.current_task()
         assert task
         self.running.add(task)
@@ -82,21 +86,29 @@ class Passthrough:
         model = http.query.get("model")
         if self._pool.has_a_choice:
             with suppress(Rejected):
-                model = parse_json(body).get("model", model)
+                model = await self._bodies.parse(body, lambda fields: fields.get("model", model))
         visit = self._pool.visit(model, needs_slot=bool(_USE_A_SLOT.fullmatch(http.path)))
         upstream = (await held.enter_async_context(visit)).http
         assert upstream
         headers = {name: http.headers[name] for name in _REQUEST_HEADERS if name in http.headers}
-        if is_web_ui(http):  # its files are stored compressed
+        if is_web_ui(http):  # The server keeps these files only in compressed form.
             headers["Accept-Encoding"] = http.headers.get("Accept-Encoding", "")
         target = f"{http.path}?{urlencode(list(http.query.items()))}".removesuffix("?")
         relay = upstream.relay(http.method, target, headers, body)
         return await held.enter_async_context(relay)
 
 
+def _advice(path: str) -> str:
+    if not _PLAIN_PATH.fullmatch(path):
+        return "a path with such parts is never passed to the upstream"
+    if not _CLOSED.fullmatch(path):
+        return "thinkcap has no such route, and knows of none on the upstream that would serve it"
+    return f"to pass it to the upstream, pass --allow-route {path}"
+
+
 async def _props(reply: Relayed) -> web.Response:
     props = orjson.loads(b"".join([chunk async for chunk in reply.body]))
-    props.pop("connect_code", None)  # it would let a client reach the upstream around us
+    props.pop("connect_code", None)  # It would let a client reach the upstream directly.
     return json_response(props)
 
 
@@ -118,7 +130,7 @@ async def _copy(reply: Relayed, http: web.Request) -> web.StreamResponse:
                 break
             await response.write(chunk)
     except EngineLost:
-        transport.close()  # a body that breaks off must not look whole
+        transport.close()  # A body that breaks off must not look whole.
     finally:
         if not transport.is_closing():
             transport.set_write_buffer_limits()

@@ -22,6 +22,8 @@ _SIGNATURE = "dGhpbmtjYXA="
 
 
 class MessageWriter(BlockWriter):
+    """Writes a turn as Anthropic's message, or as its stream of events."""
+
     id_prefix = "msg_"
 
     def whole(self, choices: Sequence[list[Event]]) -> Json:
@@ -77,7 +79,7 @@ def _content(block: Block, *, empty: bool) -> Json:
         return {"type": "thinking", "thinking": text, "signature": "" if empty else _SIGNATURE}
     if block.kind == "answer":
         return {"type": "text", "text": text}
-    arguments = orjson.Fragment(text or "{}")  # as written, so a number keeps all its digits
+    arguments = orjson.Fragment(text or "{}")  # Parsing would round a long number.
     return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": arguments}
 
 

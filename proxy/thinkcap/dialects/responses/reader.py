@@ -1,67 +1,31 @@
 """A Responses request, as a chat."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
 from thinkcap.core.request import Request
 from thinkcap.core.values import Lower
-from thinkcap.dialects import conversation
+from thinkcap.dialects import conversation, limits
 from thinkcap.dialects.choices import Format
 from thinkcap.dialects.conversation import ToolChoice
-from thinkcap.dialects.dialect import Order
+from thinkcap.dialects.dialect import Order, choices_of
+from thinkcap.dialects.foreign import Foreign
+from thinkcap.dialects.responses.items import BRING_TOOLS, Item, transcribe
 from thinkcap.dialects.responses.writer import ResponseWriter, ToolName
 from thinkcap.dialects.sampling import read_sampling
+from thinkcap.dialects.telemetry import Watchable
 from thinkcap.dialects.thinking import read_thinking
-from thinkcap.dialects.wire import MaxTokens, Stops, TextAsParts, Wire, invalid, validate
+from thinkcap.dialects.transcript import Transcript
+from thinkcap.dialects.wire import FAIL_FAST, MaxTokens, Stops, Wire, invalid, validate
+from thinkcap.model.prompt.history import with_one_system_message
+from thinkcap_backends.errors import Rejected
 from thinkcap_backends.leg import Json
 
 _NEEDS_STORAGE = ("previous_response_id", "conversation", "background")
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
-
-
-class _Part(Wire):
-    type: Literal[
-        "text",
-        "input_text",
-        "output_text",
-        "reasoning_text",
-        "summary_text",
-        "refusal",
-        "input_image",
-    ]
-    text: str = ""
-    refusal: str = ""
-    image_url: str = ""
-
-    @property
-    def value(self) -> str | Json:
-        is_image = self.type == "input_image"
-        return conversation.image(self.image_url) if is_image else self.text or self.refusal
-
-
-Parts = Annotated[list[_Part], TextAsParts, Field(default_factory=list)]
-
-
-class _Item(Wire):
-    type: Literal[
-        "message",
-        "reasoning",
-        "function_call",
-        "function_call_output",
-        "custom_tool_call",
-        "custom_tool_call_output",
-    ] = "message"
-    role: Annotated[Literal["system", "developer", "user", "assistant"], Lower] = "user"
-    content: Parts
-    summary: Parts
-    output: Parts
-    call_id: str = ""
-    name: str = ""
-    namespace: str | None = None
-    arguments: str | Json = "{}"
-    input: str = ""
 
 
 class _Tool(Wire):
@@ -70,12 +34,28 @@ class _Tool(Wire):
     description: str = ""
     parameters: Json | None = None
     format: Json = Field(default_factory=dict)
-    tools: list["_Tool"] = Field(default_factory=list)
+    tools: list["_Tool"] = Field(default_factory=list, fail_fast=True)
 
 
 class _NamedChoice(Wire):
     type: Literal["function", "custom"]
     name: str
+
+
+class _Reference(Wire):
+    type: str = "function"
+    name: str = ""
+    namespace: str | None = None
+
+
+class _AllowedChoice(Wire):
+    type: Literal["allowed_tools"]
+    mode: Annotated[ToolChoice, Lower] = "auto"
+    tools: Annotated[list[_Reference], FAIL_FAST]
+
+
+class _Brought(Wire):
+    tools: list[_Tool] = Field(default_factory=list, fail_fast=True)
 
 
 class _Text(Wire):
@@ -86,18 +66,25 @@ def _as_items(given: Any) -> Any:
     return [{"content": given}] if isinstance(given, str) else given
 
 
-class _Body(Wire):
+class _Body(Watchable):
     model: str | None = None
-    stream: bool = False
     instructions: str = ""
-    input: Annotated[list[_Item], Field(min_length=1), BeforeValidator(_as_items)]
-    tools: list[_Tool] = Field(default_factory=list)
-    tool_choice: Annotated[ToolChoice, Lower] | _NamedChoice = "auto"
+    input: Annotated[list[Item], Field(min_length=1, fail_fast=True), BeforeValidator(_as_items)]
+    tools: list[_Tool] = Field(default_factory=list, fail_fast=True)
+    tool_choice: Annotated[ToolChoice, Lower] | _NamedChoice | _AllowedChoice = "auto"
     parallel_tool_calls: bool = True
     max_output_tokens: MaxTokens = None
     text: _Text = _Text()
     stop: Stops = ()
+    include: list[str] = Field(default_factory=list, fail_fast=True)
     extra_params: Json = Field(default_factory=dict)
+
+    @property
+    def choice(self) -> tuple[ToolChoice, str | None]:
+        """The kind of choice, and the one tool that it names."""
+        if isinstance(given := self.tool_choice, _NamedChoice):
+            return "required", given.name
+        return given.mode if isinstance(given, _AllowedChoice) else given, None
 
 
 def read(raw: Json) -> Order:
@@ -106,13 +93,13 @@ def read(raw: Json) -> Order:
     body = validate(_Body, raw)
     raw = body.extra_params | raw
     thinking, variables = read_thinking(raw)
-    messages = _messages(body)
-    offered = dict(_tools(body.tools))
+    transcript = transcribe(body.instructions, body.input)
+    messages = with_one_system_message(transcript.finish())
+    listed = list(_tools([*body.tools, *_brought(body.input)], transcript))
+    limits.check_count(listed, limits.MOST_TOOLS, "tools", "tools")
+    offered = dict(listed)  # A search may find a tool more than once.
     tools = list(offered.values())
-    named = body.tool_choice.name if isinstance(body.tool_choice, _NamedChoice) else None
-    choice: ToolChoice = (
-        "required" if isinstance(body.tool_choice, _NamedChoice) else body.tool_choice
-    )
+    choice, named = body.choice
     conversation.check_choice(tools, choice, named)
     request = Request(
         messages,
@@ -128,12 +115,27 @@ def read(raw: Json) -> Order:
         variables=variables,
         sampling=read_sampling(raw, _Body.model_fields),
         needs_native=conversation.media_in(messages),
+        warnings=transcript.warnings,
+        reports=body.reports,
     )
-    return Order([request], ResponseWriter(raw, offered), body.stream)
+    if isinstance(body.tool_choice, _AllowedChoice):
+        own = (tool for tool in body.tool_choice.tools if tool.type in ("function", "custom"))
+        request = conversation.allowing(request, (ToolName(t.name, t.namespace).flat for t in own))
+    return Order(choices_of(request, 1), ResponseWriter(raw, offered), body.stream)
 
 
-def _tools(tools: list[_Tool], namespace: str | None = None) -> Iterator[tuple[ToolName, Json]]:
-    """Hosted tools, such as web search, are left out: nothing here could run them."""
+def _brought(items: list[Item]) -> Iterator[_Tool]:
+    """The tools that a search has found, or that the client added in mid-conversation."""
+    for item in items:
+        if isinstance(item, Foreign) and item.type in BRING_TOOLS:
+            with suppress(Rejected):  # The item belongs to the past, so it cannot be refused.
+                tools = validate(_Brought, item.model_extra).tools
+                yield from (tool for tool in tools if tool.name)
+
+
+def _tools(
+    tools: list[_Tool], transcript: Transcript, namespace: str | None = None
+) -> Iterator[tuple[ToolName, Json]]:
     for tool in tools:
         name = ToolName(tool.name, namespace, custom=tool.type == "custom")
         if tool.type in ("function", "custom") and not tool.name:
@@ -144,33 +146,6 @@ def _tools(tools: list[_Tool], namespace: str | None = None) -> Iterator[tuple[T
             description = f"{tool.description}\n{tool.format.get('definition', '')}".strip()
             yield name, conversation.tool(name.flat, description, _FREE_TEXT)
         elif tool.type == "namespace":
-            yield from _tools(tool.tools, tool.name)
-
-
-def _messages(body: _Body) -> list[Json]:
-    messages: list[Json] = []
-    if body.instructions:
-        messages.append({"role": "system", "content": body.instructions})
-    for item in body.input:
-        parts = item.content or item.summary or item.output
-        content = conversation.content_of(part.value for part in parts)
-        if item.type.endswith("_output"):
-            messages.append({"role": "tool", "tool_call_id": item.call_id, "content": content})
-        elif item.type == "message" and item.role != "assistant":
-            messages.append({"role": item.role, "content": content})
-        else:  # the items of one response make one message
-            if not messages or messages[-1]["role"] != "assistant":
-                messages.append({"role": "assistant", "content": ""})
-            _extend(messages[-1], item, "".join(part.text or part.refusal for part in parts))
-    return conversation.with_one_system_message(messages)
-
-
-def _extend(message: Json, item: _Item, text: str) -> None:
-    if item.type == "message":
-        message["content"] += text
-    elif item.type == "reasoning":
-        message["reasoning_content"] = message.get("reasoning_content", "") + text
-    else:
-        arguments = item.arguments if item.type == "function_call" else {"input": item.input}
-        call = conversation.call(item.call_id, ToolName(item.name, item.namespace).flat, arguments)
-        message.setdefault("tool_calls", []).append(call)
+            yield from _tools(tool.tools, transcript, tool.name)
+        else:  # Nothing here could run a hosted tool, such as web search.
+            transcript.leave_out(f"the tool {tool.type[:40]!r}")

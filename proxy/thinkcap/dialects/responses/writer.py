@@ -2,35 +2,29 @@
 
 import itertools
 import json
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
-from thinkcap.core.events import Event, Outcome
+from thinkcap.core.events import Event, Outcome, Pace, Progress
 from thinkcap.core.jsontext import mended
 from thinkcap.dialects.dialect import BlockWriter
+from thinkcap.dialects.errors import openai_error
 from thinkcap.dialects.reply import Block, Reply, report
+from thinkcap.dialects.responses.echo import echo, summary_asked
+from thinkcap.dialects.responses.sealed import seal
 from thinkcap_backends.errors import Failure
 from thinkcap_backends.leg import Json
 
-_ECHOED: Json = {
-    "instructions": None,
-    "max_output_tokens": None,
-    "metadata": {},
-    "parallel_tool_calls": True,
-    "reasoning": None,
-    "temperature": None,
-    "text": {"format": {"type": "text"}},
-    "tool_choice": "auto",
-    "tools": [],
-    "top_p": None,
-}
 _ID_PREFIXES = {"thought": "rs", "answer": "msg", "call": "fc"}
 _TEXT_TYPES = {"thought": "reasoning_text", "answer": "output_text"}
 
 
 @dataclass(frozen=True)
 class ToolName:
+    """A tool as the client names it. The model sees a namespace as a prefix of the name."""
+
     name: str
     namespace: str | None = None
     custom: bool = False
@@ -42,13 +36,16 @@ class ToolName:
 
 
 class ResponseWriter(BlockWriter):
+    """Writes a turn as a response, or as its stream of events."""
+
     id_prefix = "resp_"
 
     def __init__(self, body: Json, tools: Iterable[ToolName]) -> None:
         super().__init__()
-        self._echo = {
-            k: default if body.get(k) is None else body[k] for k, default in _ECHOED.items()
-        }
+        self._echo = echo(body)
+        self._summarizes = summary_asked(body) is not None
+        self._seals = "reasoning.encrypted_content" in (body.get("include") or ())
+        self._timings: Json = {}
         self._tools = {tool.flat: tool for tool in tools}
         self._numbers = itertools.count()
 
@@ -65,36 +62,38 @@ class ResponseWriter(BlockWriter):
 
     def ping(self) -> bytes:
         # Codex CLI gives up on a stream without events, however many comments it has.
-        return self.frame(
-            {"type": "response.in_progress", "response": self._response("in_progress")}
-        )
+        return self.frame(self._in_progress())
 
     def fail(self, failure: Failure) -> bytes:
-        error = {"code": failure.code, "message": str(failure), "param": failure.param}
+        error = openai_error(failure)["error"]
         failed = {
             "type": "response.failed",
             "response": self._response("failed") | {"error": error},
         }
         # OpenAI's clients raise only on an event that has an `error` member.
-        return self.frame(failed) + self.frame({"type": "error", **error, "error": error})
+        return self.frame(failed) + self.frame({**error, "type": "error", "error": error})
+
+    def watched(self, event: Progress | Pace) -> Iterator[Json]:
+        if isinstance(event, Pace):
+            self._timings = {"timings": event.timings}
+        else:
+            yield self._in_progress() | {"prompt_progress": asdict(event)}
 
     def opened(self, block: Block) -> Iterator[Json]:
         yield self._item_event("added", block, "in_progress")
         if block.kind != "call":
-            yield self._event("content_part.added", block, part=_part(block, ""))
+            yield self._part_event("added", block, "")
 
     def grown(self, block: Block, text: str) -> Iterator[Json]:
         if block.kind != "call":
-            yield self._event(f"{_TEXT_TYPES[block.kind]}.delta", block, delta=text, logprobs=[])
+            yield self._text_event("delta", block, delta=text, **self._timings)
         elif not self._tool(block).custom:
             yield self._event("function_call_arguments.delta", block, delta=text)
 
     def closed(self, block: Block) -> Iterator[Json]:
         if block.kind != "call":
-            yield self._event(
-                f"{_TEXT_TYPES[block.kind]}.done", block, text=block.text, logprobs=[]
-            )
-            yield self._event("content_part.done", block, part=_part(block, block.text))
+            yield self._text_event("done", block, text=block.text)
+            yield self._part_event("done", block, block.text)
         elif self._tool(block).custom:
             yield self._event("custom_tool_call_input.delta", block, delta=_input(block))
             yield self._event("custom_tool_call_input.done", block, input=_input(block))
@@ -105,7 +104,11 @@ class ResponseWriter(BlockWriter):
 
     def finished(self, outcome: Outcome) -> Iterator[Json]:
         response = self._final(self.reply.blocks, outcome)
-        yield {"type": f"response.{response['status']}", "response": response}
+        timings = {"timings": outcome.timings}
+        yield {"type": f"response.{response['status']}", "response": response, **timings}
+
+    def _in_progress(self) -> Json:
+        return {"type": "response.in_progress", "response": self._response("in_progress")}
 
     def _response(self, status: str) -> Json:
         return self._echo | {
@@ -114,7 +117,8 @@ class ResponseWriter(BlockWriter):
             "created_at": self.created,
             "model": self.run.model,
             "status": status,
-            "store": False,
+            "completed_at": int(time.time()) if status == "completed" else None,
+            "usage": None,
             "error": None,
             "incomplete_details": None,
             "output": [],
@@ -150,7 +154,10 @@ class ResponseWriter(BlockWriter):
         if block.kind != "call":
             content = [] if empty else [_part(block, block.text)]
             if block.kind == "thought":
-                return item | {"type": "reasoning", "summary": [], "content": content}
+                summary = [_summary(block.text)] if self._summarizes and not empty else []
+                if self._seals and not empty:
+                    item["encrypted_content"] = seal(block.text)
+                return item | {"type": "reasoning", "summary": summary, "content": content}
             return item | {"type": "message", "role": "assistant", "content": content}
         tool = self._tool(block)
         item |= {"call_id": block.call_id, "name": tool.name}
@@ -164,9 +171,24 @@ class ResponseWriter(BlockWriter):
         kind = f"response.output_item.{stage}"
         return {"type": kind, "output_index": block.index, "item": self._item(block, status)}
 
+    def _is_summary(self, block: Block) -> bool:
+        """A thought streams as its summary or as its content. Both would show it twice."""
+        return self._summarizes and block.kind == "thought"
+
+    def _part_event(self, stage: str, block: Block, text: str) -> Json:
+        if self._is_summary(block):
+            return self._event(f"reasoning_summary_part.{stage}", block, part=_summary(text))
+        return self._event(f"content_part.{stage}", block, part=_part(block, text))
+
+    def _text_event(self, stage: str, block: Block, **fields: object) -> Json:
+        if self._is_summary(block):
+            return self._event(f"reasoning_summary_text.{stage}", block, **fields)
+        return self._event(f"{_TEXT_TYPES[block.kind]}.{stage}", block, **fields, logprobs=[])
+
     def _event(self, kind: str, block: Block, **fields: object) -> Json:
         place = {"item_id": self._item_id(block), "output_index": block.index}
-        part = {} if block.kind == "call" else {"content_index": 0}
+        index = "summary_index" if self._is_summary(block) else "content_index"
+        part = {} if block.kind == "call" else {index: 0}
         return {"type": f"response.{kind}", **place, **part, **fields}
 
 
@@ -177,6 +199,11 @@ def _status(block: Block) -> str:
 def _part(block: Block, text: str) -> Json:
     part: Json = {"type": _TEXT_TYPES[block.kind], "text": text}
     return part if block.kind == "thought" else part | {"annotations": [], "logprobs": []}
+
+
+def _summary(text: str) -> Json:
+    """A local model's thinking is no secret, so the summary is all of it."""
+    return {"type": "summary_text", "text": text}
 
 
 def _input(block: Block) -> str:

@@ -1,0 +1,125 @@
+"""The content blocks of a Messages history."""
+
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import Field, Tag
+
+from thinkcap.core.values import Lower
+from thinkcap.dialects import conversation
+from thinkcap.dialects.foreign import Foreign, by_type, text_of
+from thinkcap.dialects.transcript import Part, Transcript, Unshown
+from thinkcap.dialects.wire import FAIL_FAST, TextAsParts, Wire
+
+# Claude Code opens its system prompt with this, and changes it each time, which spoils any cache.
+_BILLING_HEADER = "x-anthropic-billing-header:"
+_Kind = Literal["text", "image", "document", "thinking", "tool_use", "tool_result"]
+
+
+class _Source(Wire):
+    type: str = ""
+    media_type: str = ""
+    data: str = ""
+    url: str = ""
+    content: "Blocks" = Field(default_factory=list)
+
+
+class _Block(Wire):
+    type: _Kind
+    text: str = ""
+    thinking: str = ""
+    source: _Source | None = None
+    id: str = ""
+    name: str = ""
+    input: Any = "{}"
+    tool_use_id: str = ""
+    content: "Blocks" = Field(default_factory=list)
+
+
+_AnyBlock = Annotated[
+    Annotated[_Block, Tag("Known")] | Annotated[Foreign, Tag("Foreign")], by_type(get_args(_Kind))
+]
+Blocks = Annotated[list[_AnyBlock], FAIL_FAST, TextAsParts]
+
+
+class Message(Wire):
+    """One message of Anthropic's API. Results of tools are blocks in the user's."""
+
+    role: Annotated[Literal["user", "assistant", "system"], Lower]
+    content: Blocks
+
+
+def transcribe(system: Blocks, messages: list[Message]) -> Transcript:
+    transcript = Transcript("messages")
+    texts = (_without_billing(block.text) for block in system if isinstance(block, _Block))
+    if prompt := "\n".join(texts).strip():
+        transcript.say("system", [prompt])
+    for message in messages:
+        if message.role == "assistant":
+            _reply(transcript, message.content)
+            continue
+        results = [b for b in message.content if isinstance(b, _Block) and b.type == "tool_result"]
+        for result in results:
+            transcript.result(result.tool_use_id, _parts(result.content, in_result=True))
+        parts = list(_parts(message.content))
+        if any(parts) or not results:
+            transcript.say(message.role, parts, aside=bool(results))
+    return transcript
+
+
+def _without_billing(text: str) -> str:
+    return text.partition("\n")[2] if text.startswith(_BILLING_HEADER) else text
+
+
+def _reply(transcript: Transcript, blocks: Blocks) -> None:
+    """The calls that Anthropic's servers ran are in here with their results."""
+    if not blocks:
+        transcript.answer([])
+    for block in blocks:
+        if isinstance(block, Foreign) and block.type.endswith("_tool_use"):
+            transcript.call(block.string("id"), block.string("name"), block.get("input") or {})
+        elif isinstance(block, Foreign) and block.type.endswith("_tool_result"):
+            content = text_of(block.substance.get("content", ""))
+            transcript.result(block.string("tool_use_id"), [content])
+        elif isinstance(block, _Block) and block.type == "thinking":
+            transcript.think(block.thinking)
+        elif isinstance(block, _Block) and block.type == "tool_use":
+            transcript.call(block.id, block.name, block.input)
+        else:
+            transcript.answer(_parts([block]), separator="\n")
+    transcript.end_reply()
+
+
+def _parts(blocks: Iterable[_Block | Foreign], *, in_result: bool = False) -> Iterator[Part]:
+    for block in blocks:
+        if isinstance(block, Foreign):
+            yield _foreign(block, in_result)
+        elif block.type == "text":
+            yield block.text
+        elif block.type == "image":
+            yield _image(block.source or _Source())
+        elif block.type == "document":
+            yield from _document(block.source or _Source())
+
+
+def _image(source: _Source) -> Part:
+    if not source.url and not source.data:
+        return Unshown("an uploaded image")
+    return conversation.image(source.url or f"data:{source.media_type};base64,{source.data}")
+
+
+def _document(source: _Source) -> Iterable[Part]:
+    if source.type == "content":
+        return _parts(source.content)
+    return [source.data if source.type == "text" else Unshown("a document that is not plain text")]
+
+
+def _foreign(block: Foreign, in_result: bool) -> Part:
+    if block.type == "tool_reference":
+        return block.string("tool_name")
+    if block.type == "compaction":
+        return block.string("content") or Unshown(block.label)
+    if block.type == "search_result" and isinstance(passages := block.get("content"), list):
+        texts = (p.get("text", "") if isinstance(p, dict) else p for p in passages)
+        return "\n".join([block.string("title"), block.string("source"), *map(text_of, texts)])
+    return block.as_text if in_result else block.as_part

@@ -1,0 +1,56 @@
+"""Reads and parses request bodies, within a limit on the bytes that are held at once."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from thinkcap.dialects.wire import parse_json, read_bytes
+from thinkcap_backends.errors import Overloaded
+from thinkcap_backends.leg import Json
+
+MOST_HELD_BYTES = 96 << 20
+_SMALL = 64 << 10
+_LARGE = 1 << 20
+
+T = TypeVar("T")
+
+
+class Bodies:
+    """Counts each body from its first byte until its request has been answered."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[int, int] = {}
+        self._held = 0
+        # Parsing takes several times a body's size, and each busy thread slows the event loop.
+        # So one body is parsed at a time, in a lane of its own if it would keep the others waiting.
+        self._usual_lane, self._slow_lane = asyncio.Lock(), asyncio.Lock()
+
+    @web.middleware
+    async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            return await handler(request)
+        finally:
+            self._held -= self._sizes.pop(id(request), 0)
+
+    async def read(self, http: web.Request) -> bytes:
+        return await read_bytes(http, partial(self._claim, id(http)))
+
+    async def parse(self, data: bytes, interpret: Callable[[Json], T]) -> T:
+        if len(data) <= _SMALL:
+            return interpret(parse_json(data))
+        async with self._slow_lane if len(data) > _LARGE else self._usual_lane:
+            return await asyncio.to_thread(lambda: interpret(parse_json(data)))
+
+    def _claim(self, key: int, size: int) -> None:
+        """A small body is always taken, so that a few large ones cannot shut everyone out."""
+        self._held += size - self._sizes.get(key, 0)
+        self._sizes[key] = size
+        if size > _SMALL and self._held > MOST_HELD_BYTES:
+            self._held -= self._sizes.pop(key)
+            raise Overloaded(
+                f"the proxy already holds {MOST_HELD_BYTES >> 20} MiB of requests: try again"
+            )
