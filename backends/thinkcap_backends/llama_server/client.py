@@ -12,6 +12,8 @@ _SEPARATOR = -1  # `/tokenize` hands a number in its input back unchanged
 NO_PARSER = '{"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0}'
 """Older servers parse even raw output as a chat message, and fail or crash if it begins inside a
 character. This parser accepts anything, and costs nothing."""
+BLANK = {"prompt": [0], "n_predict": 1, "cache_prompt": False, "chat_parser": NO_PARSER}
+"""The cheapest request that takes a slot."""
 
 
 class Client:

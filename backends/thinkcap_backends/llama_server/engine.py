@@ -47,7 +47,7 @@ class LlamaServer(Engine):
         self.checkpoints = Checkpoints(complete=habits.unused)
         self.traffic = Traffic(client, slots)
         self.traffic.note_pace(habits.seconds_per_token)
-        self.traffic.follow(self.slots, clears_idle=habits.clears_idle)
+        self.traffic.follow(self.slots, habits)
 
     @classmethod
     async def connect(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from thinkcap_backends.errors import Failure
 from thinkcap_backends.leg import Json
 from thinkcap_backends.llama_server.checkpoints import BEFORE_THE_END
-from thinkcap_backends.llama_server.client import NO_PARSER, Client
+from thinkcap_backends.llama_server.client import BLANK, NO_PARSER, Client
 from thinkcap_backends.vocabulary import Vocabulary
 
 _PROMPT = 12
@@ -27,6 +27,8 @@ class Habits:
     """The server leaves checkpoints, as it does for hybrid and sliding-window models."""
     clears_idle: bool = True
     """Each new request moves every idle slot to the cache in RAM, because they share a context."""
+    fetches_into_slot: bool = False
+    """A request that names a slot with another prompt gets its own from the cache in RAM."""
     speculates: bool = False
     unused: bool = False
     """It had served nobody before us, so all that it has cached has passed through us."""
@@ -57,15 +59,20 @@ async def learn_habits(client: Client, vocabulary: Vocabulary, slots: int, unuse
     branched, _ = await _complete(client, branch, logit_bias=at_once, **same_slot)
     limit = branched["generation_settings"]["n_predict"]
 
-    clears_idle = False
-    if slots > 1:
-        await _complete(client, [y, x], n_predict=1)
-        returned, _ = await _complete(client, [*branch, y], n_predict=1, **same_slot)
-        clears_idle = not returned["timings"]["cache_n"]
+    async def is_reused_in(slot: int | None, ids: list[int]) -> bool:
+        """After another request, and by default in that request's slot."""
+        other = (await client.post("/completion", BLANK, pooled=False))["id_slot"]
+        reply, _ = await _complete(
+            client, ids, n_predict=1, id_slot=other if slot is None else slot
+        )
+        return bool(reply["timings"]["cache_n"])
+
+    clears_idle = slots > 1 and not await is_reused_in(timed["id_slot"], [*branch, y])
     return Habits(
         rewinds=branched["timings"]["cache_n"] == _KEPT,
         checkpoints=_PROMPT - BEFORE_THE_END in batch_ends,
         clears_idle=clears_idle,
+        fetches_into_slot=clears_idle and await is_reused_in(None, [*branch, y, y]),
         speculates=bool(set(settings.get("speculative.types", "").split(",")) - {"none", ""}),
         unused=unused,
         seconds_per_token=timed["timings"]["predicted_ms"] / _TIMED / 1e3,

@@ -45,7 +45,12 @@ class Lane:
     def exposed(self) -> bool:
         """Whether a request that is sent now may find this turn's slot idle."""
         on_its_way_back = self.starting and self.held > 0
-        return self.launched and (on_its_way_back or not self.ticket.busy)
+        return self.launched and (on_its_way_back or not (self.ticket.busy or self.just_begun))
+
+    @property
+    def just_begun(self) -> bool:
+        """Most of a long leg is still to come, which is time enough even on a tiny model."""
+        return self.running and self.left > max(self.limit // 2, _A_FEW_STEPS)
 
     @property
     def age(self) -> float:
@@ -61,8 +66,7 @@ class Lane:
     def about_to_be_idle(self) -> bool:
         """False for a leg that has only just begun, so that others can still start with it."""
         just_joined = self.starting and not self.held
-        just_begun = not self.open_ended and self.left > max(self.limit * 3 // 4, _A_FEW_STEPS)
-        near = self.about_to_end and not just_begun
+        near = self.about_to_end and (self.open_ended or not self.just_begun)
         return self.launched and not just_joined and (near or not self.running)
 
 

@@ -1,15 +1,14 @@
 """The rules for a server whose slots share one context, which is its default.
 
-Each request there moves every idle slot to the cache in RAM. A request that names its slot does not
-look in that cache, and neither does one that finds an idle slot with a prompt like its own. So
-turns are kept apart by timing, and only those with similar prompts need to be.
+Each request there moves every idle slot to the cache in RAM. A request does not look in that cache
+if it names an empty slot, or finds an idle one with a prompt like its own. So turns with similar
+prompts need care, both when one starts and when one has to be fetched back.
 """
 
-import asyncio
 import math
 import time
 
-from thinkcap_backends.llama_server.client import Client
+from thinkcap_backends.llama_server.client import BLANK, Client
 from thinkcap_backends.llama_server.lane import ARRIVAL_SECONDS, Lane, briefly_while, shared_length
 from thinkcap_backends.slots import Slots
 
@@ -21,11 +20,15 @@ _TWINS_APART = 16  # tokens
 class SharedSlots:
     """Times each request so that the server finds the right turn's state for it."""
 
-    def __init__(self, lanes: set[Lane], slots: Slots, client: Client) -> None:
+    def __init__(
+        self, lanes: set[Lane], slots: Slots, client: Client, *, names_a_slot: bool
+    ) -> None:
+        """`names_a_slot` says that a request for a slot with another prompt looks in RAM."""
         self.slots = slots
         self._lanes = lanes
         self._client = client
-        self._fetching = asyncio.Lock()
+        self._names_a_slot = names_a_slot
+        self._fetching = False
         self._swept_at = -math.inf
         """Every slot that was idle at this time has since been moved to RAM."""
         self._left: list[Lane] = []
@@ -52,25 +55,26 @@ class SharedSlots:
             other.crossed_at = time.monotonic()
 
     async def clearance(self, lane: Lane, limit: int, pace: float, *, twin: bool) -> int | None:
-        while self._pin_in_flight() or not (lane.launched or self._may_join(lane, limit, pace)):
+        while self._must_hold() or not (lane.launched or self._may_join(lane, limit, pace)):
             await self.slots.changed(ARRIVAL_SECONDS / 4)
         if not lane.launched:
             return None
-        if not self._still_in_its_slot(lane):
-            await self._clear_the_way_to_ram(lane)
-        elif twin and lane.slot is not None:
+        if self._still_in_its_slot(lane):
             # A twin's idle slot that has thought further would look like the better match.
+            slot = lane.slot if twin else None
+        else:
+            slot = await self._way_to_ram(lane)
+        if slot is not None:
             self._pinned = lane
-            return lane.slot
-        return None
+        return slot
 
-    def _pin_in_flight(self) -> bool:
-        """A request that overtook a pinned one would empty its slot."""
+    def _must_hold(self) -> bool:
+        """Any request that came before a pinned one would empty the slot that it names."""
         pinned = self._pinned
-        return bool(pinned and pinned.starting and pinned.age < ARRIVAL_SECONDS)
+        return self._fetching or bool(pinned and pinned.starting and pinned.age < ARRIVAL_SECONDS)
 
     def _may_join(self, lane: Lane, limit: int, pace: float) -> bool:
-        if any(rival.exposed or rival.starting for rival in lane.rivals):
+        if any(rival.exposed for rival in lane.rivals):
             return False
         # The cache in RAM drops a state that is the beginning of another, so two turns with the
         # same thought must never be between legs at the same time.
@@ -83,22 +87,29 @@ class SharedSlots:
         crossed = lane.crossed_at > max(lane.sent_at, lane.ended_at - ARRIVAL_SECONDS / 2)
         return not crossed and not any(other.starting for other in self._lanes)
 
-    async def _clear_the_way_to_ram(self, lane: Lane) -> None:
-        """See that no idle slot attracts the lane's request, or fills the cells that it needs."""
-        async with self._fetching:
-            await briefly_while(self.slots, lambda: any(r.about_to_end for r in lane.rivals))
-            if self._is_obstructed(lane):
-                # An empty prompt reads nothing, yet it moves the idle slots like any request.
-                sent_at = time.monotonic()
-                await self._client.post("/completion", {"prompt": [[]]}, pooled=False)
-                self._swept(sent_at)
+    async def _way_to_ram(self, lane: Lane) -> int | None:
+        """See that the lane's request looks in RAM, and return the slot to ask for."""
+        if not self._may_be_obstructed(lane):
+            return None
+        self._fetching = True
+        try:
+            if not self._names_a_slot:  # then no rival may fall idle before the request arrives
+                await briefly_while(self.slots, lambda: any(r.about_to_end for r in lane.rivals))
+            # One token moves every idle slot to RAM, and leaves one that is like no prompt at all.
+            sent_at = time.monotonic()
+            reply = await self._client.post("/completion", BLANK, patience=60, pooled=False)
+            self._swept(sent_at)
+        finally:
+            self._fetching = False
+        return int(reply["id_slot"]) if self._names_a_slot else None
 
-    def _is_obstructed(self, lane: Lane) -> bool:
+    def _may_be_obstructed(self, lane: Lane) -> bool:
+        """Whether an idle slot may attract the lane's request, or fill the cells that it needs."""
         others = [other for other in (*self._lanes, *self._left) if other is not lane]
-        idle = [other for other in others if not other.running and other.ended_at > self._swept_at]
+        in_a_slot = [other for other in others if other.running or other.ended_at > self._swept_at]
         filled = lane.held + sum(max(other.held, other.ticket.cells) for other in others)
         crowded = self.slots.cells is not None and filled > self.slots.cells
-        return any(crowded or _alike(lane, other) for other in idle)
+        return any(crowded or _alike(lane, other) for other in in_a_slot)
 
 
 def _alike(one: Lane, other: Lane) -> bool:

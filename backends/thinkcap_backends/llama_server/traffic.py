@@ -12,6 +12,7 @@ from contextlib import contextmanager
 
 from thinkcap_backends.errors import Failure
 from thinkcap_backends.llama_server.client import Client
+from thinkcap_backends.llama_server.habits import Habits
 from thinkcap_backends.llama_server.lane import ARRIVAL_SECONDS, Lane, briefly_while
 from thinkcap_backends.llama_server.own_slots import OwnSlots
 from thinkcap_backends.llama_server.shared_slots import SharedSlots
@@ -34,10 +35,11 @@ class Traffic:
         self._lanes: set[Lane] = set()
         self._rules: OwnSlots | SharedSlots = OwnSlots(self._lanes, Slots(slots), client)
 
-    def follow(self, slots: Slots, *, clears_idle: bool) -> None:
+    def follow(self, slots: Slots, habits: Habits) -> None:
         """Choose the rules for this server."""
-        if clears_idle:
-            self._rules = SharedSlots(self._lanes, slots, self._client)
+        if habits.clears_idle:
+            names_a_slot = habits.fetches_into_slot
+            self._rules = SharedSlots(self._lanes, slots, self._client, names_a_slot=names_a_slot)
         else:
             self._rules = OwnSlots(self._lanes, slots, self._client)
 
