@@ -114,3 +114,8 @@ def test_a_route_is_advised_only_where_opening_it_would_help(serve_one):
     for path in ("/v1/responses/resp_1", "/api/tags", "/_app/%2e%2e/slots"):
         reply = proxy.get(path)
         assert (reply.status, "--allow-route" in reply.text) == (403, False)
+
+
+def test_a_server_without_jinja_leaves_a_short_reply_all_its_tokens(serve_one):
+    result = serve_one(long_thought(), server_flags=["--no-jinja"]).ask(max_tokens=10)
+    assert (result.answer, result.usage.completion_tokens) == (REPLY, 5)

@@ -55,9 +55,11 @@ def test_a_history_past_a_limit_gets_the_error_on_which_agents_compact(cause, ma
 
 
 def test_media_do_not_count_as_text_and_fields_for_the_engine_have_a_limit():
-    large = "x" * limits.MOST_TEXT_BYTES
+    large = "data:image/png;base64," + "A" * limits.MOST_TEXT_BYTES
     image = {"type": "image_url", "image_url": {"url": large}}
     assert read(CHAT, {"messages": [{"role": "user", "content": [image]}]}).requests
+    with pytest.raises(ContextExceeded, match="of text"):
+        read(CHAT, {"messages": [{"role": "user", "content": large}]})
     with pytest.raises(Rejected, match=r"unknown: .* 2 MiB"):
         read(CHAT, {"messages": QUESTION, "unknown": large})
 
@@ -83,3 +85,16 @@ def test_all_choices_share_one_render_and_keep_their_seeds(serve_one, monkeypatc
     hot = proxy.create(n=4, seed=1, temperature=100, top_k=0, min_p=0, top_p=1, max_tokens=8)
     assert len({choice.message.content for choice in hot.choices}) == 4
     assert len(chats) == 1
+
+
+def test_a_huge_prompt_is_refused_without_being_rendered(serve_one, monkeypatch):
+    proxy = serve_one(long_thought(3), context=512)
+    monkeypatch.delattr(LlamaServer, "render")
+    error = proxy.chat(messages=[{"role": "user", "content": "x" * 2_000_000}]).json["error"]
+    assert error["code"] == "context_length_exceeded"
+
+
+def test_a_wrong_bias_among_many_is_named():
+    biases = names(5000) | {"last": "up"}
+    with pytest.raises(Rejected, match=r"logit_bias\.last"):
+        read(CHAT, {"messages": QUESTION, "logit_bias": biases})

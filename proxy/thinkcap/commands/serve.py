@@ -19,6 +19,7 @@ from thinkcap_backends.errors import SetupError
 _THINKING_SHARE = 2 / 3  # of the grace period; the rest is for answers
 _FLUSH_SECONDS = 2
 _IDLE_SECONDS = 120  # for a connection with no whole request; longer than a balancer's own
+_SWITCH_SECONDS = 0.0005
 _BACKLOG = 1024
 _MACOS_OPEN_MAX = 10_240
 
@@ -40,6 +41,8 @@ def listen(host: str, port: int) -> socket.socket:
 async def serve(service: Service, listener: socket.socket) -> None:
     settings, app = service.settings, App(service)
     _allow_every_descriptor()
+    # While a thread parses a large body, the event loop waits this long after each system call.
+    sys.setswitchinterval(_SWITCH_SECONDS)
     runner = web.AppRunner(
         app.application(),
         handler_cancellation=True,

@@ -4,6 +4,7 @@ Each limit is far above real use. One that a growing history can reach is report
 that is too long, because that is the error on which agents compact their history.
 """
 
+import re
 from collections.abc import Iterator, Sized
 from typing import Any
 
@@ -15,23 +16,27 @@ from thinkcap_backends.leg import Json
 
 DEEPEST = 100
 MOST_MARKS = 500_000
-MOST_CONTAINERS = 100_000
-MOST_MESSAGES = 20_000
+MOST_CONTAINERS = 50_000
+MOST_MESSAGES = 10_000
 MOST_TOOLS = 2_000
 MOST_VARIABLES = 1_000
 MOST_FIELDS = 1_000
 MOST_TEXT_BYTES = 8 << 20
 MOST_ARGUMENT_CHARACTERS = 2 << 20
 MOST_SAMPLING_BYTES = 2 << 20
+_MEDIA_START = re.compile(rb'"data(?::|" ?: ?")')
+_MOST_MEDIA = 10_000
 
 
-def check_marks(data: bytes) -> None:
+def check_bytes(data: bytes) -> None:
     """Bounds the work of parsing before it begins, since a parser holds up every other thread.
 
     Marks inside strings count too, because the arguments of a call are JSON inside a string.
     """
     if len(data) > MOST_MARKS and sum(map(data.count, b",[{")) > MOST_MARKS:
         raise _too_long(f"the body has over {MOST_MARKS:,} commas and opening brackets")
+    if len(data) > MOST_TEXT_BYTES and len(data) - _media_bytes(data) > MOST_TEXT_BYTES:
+        raise _too_long(f"it has over {MOST_TEXT_BYTES >> 20} MiB of text", "messages")
 
 
 def check_shape(body: Json) -> None:
@@ -76,6 +81,18 @@ def check_request(request: Request) -> None:
 
 def is_too_deep(value: Json) -> bool:
     return any(depth >= DEEPEST for depth, _ in enumerate(_levels(value)))
+
+
+def _media_bytes(data: bytes) -> int:
+    """Those of data URLs and `data` members in plain ASCII, which are cheap to parse and hold."""
+    total = end = 0
+    for _ in range(_MOST_MEDIA):
+        if not (start := _MEDIA_START.search(data, end)):
+            break
+        end = max(data.find(b'"', start.end()), start.end())
+        span = data[start.end() : end]
+        total += len(span) if span.isascii() and b"\\u" not in span else 0
+    return total
 
 
 def _levels(root: Json) -> Iterator[list[Any]]:

@@ -1,6 +1,7 @@
 """The fields that go on to the engine."""
 
 from collections.abc import Collection
+from itertools import islice
 from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
@@ -20,6 +21,7 @@ _OURS = frozenset(
     continue_final_message add_generation_prompt
     """.split()  # noqa: SIM905
 )
+_BIASES_AT_ONCE = 1000
 
 Bias = Annotated[Number | Literal[False], Field(union_mode="left_to_right")]
 _Texts = Annotated[list[str], FAIL_FAST]
@@ -70,6 +72,11 @@ def read_sampling(body: Json, understood: Collection[str]) -> Json:
         if name not in understood and name not in _OURS and name not in thinking.FIELDS
     }
     limits.check_sampling(rest)
+    # pydantic collects an error for each wrong member of an object, which for many takes seconds.
+    if isinstance(biases := rest.get("logit_bias"), dict) and len(biases) > _BIASES_AT_ONCE:
+        entries = iter(biases.items())
+        while some := dict(islice(entries, _BIASES_AT_ONCE)):
+            validate(_Sampling, {"logit_bias": some})
     sampling = validate(_Sampling, rest).model_dump(exclude_none=True)
     if (seed := sampling.pop("seed", -1)) not in (-1, seeds.RANDOM_SEED):
         sampling["seed"] = seeds.in_range(seed)

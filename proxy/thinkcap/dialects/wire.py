@@ -100,7 +100,7 @@ async def read_bytes(http: web.Request, claim: Callable[[int], None] | None = No
 
 def parse_json(data: bytes) -> Json:
     data = data.removeprefix(codecs.BOM_UTF8)
-    limits.check_marks(data)
+    limits.check_bytes(data)
     try:
         body = orjson.loads(data)
     except orjson.JSONDecodeError as error:

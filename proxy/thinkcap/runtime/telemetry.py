@@ -24,9 +24,11 @@ class Telemetry:
 
     def note_reading(self, cached: int, processed: int) -> None:
         """An engine may read a prompt in several calls, and each of them reports from its start."""
-        processed = min(processed, self._total)
         if self._began is None:
-            self._began, self._cached = time.monotonic(), min(cached, self._total)
+            # The cache may hold what the turn has inserted too, but one token is always read.
+            self._began, self._cached = time.monotonic(), min(cached, self._total - 1)
+            processed = self._cached if processed == cached else processed
+        processed = min(processed, self._total)
         if processed > self._processed and "progress" in self._wanted:
             milliseconds = round((time.monotonic() - self._began) * 1e3)
             self._emit([Progress(self._total, self._cached, processed, milliseconds)])

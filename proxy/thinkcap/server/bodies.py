@@ -8,6 +8,7 @@ from typing import TypeVar
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from thinkcap.dialects.limits import MOST_TEXT_BYTES
 from thinkcap.dialects.wire import parse_json, read_bytes
 from thinkcap_backends.errors import Overloaded
 from thinkcap_backends.leg import Json
@@ -15,6 +16,7 @@ from thinkcap_backends.leg import Json
 MOST_HELD_BYTES = 96 << 20
 _SMALL = 64 << 10
 _LARGE = 1 << 20
+_EMOJI_STARTS = (b"\xf0", b"\\ud8", b"\\uD8")
 
 T = TypeVar("T")
 
@@ -37,7 +39,11 @@ class Bodies:
             self._held -= self._sizes.pop(id(request), 0)
 
     async def read(self, http: web.Request) -> bytes:
-        return await read_bytes(http, partial(self._claim, id(http)))
+        data = await read_bytes(http, partial(self._claim, id(http)))
+        # One emoji makes Python keep every character of its string in four bytes.
+        if len(data) > _LARGE and any(start in data for start in _EMOJI_STARTS):
+            self._claim(id(http), len(data) + 3 * min(len(data), MOST_TEXT_BYTES))
+        return data
 
     async def parse(self, data: bytes, interpret: Callable[[Json], T]) -> T:
         if len(data) <= _SMALL:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Collection
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from fnmatch import fnmatchcase
 from urllib.parse import urlencode
 
@@ -27,6 +27,7 @@ _CLOSED = re.compile(
 )
 _WEB_UI = re.compile(r"/(_app/[\w/.-]+|[\w.-]+\.(html|js|css|svg|png|ico|json|webmanifest))?")
 _PLAIN_PATH = re.compile(r"/|(/[\w-][\w.:-]*)+", re.ASCII)  # This rules out `..` as a part.
+_MODEL = re.compile(rb'"model" ?: ?"([^"\\]{1,500})"')
 _MOST_BUFFERED_BYTES = 32 << 20
 _REQUEST_HEADERS = ("Content-Type", "Accept", "If-None-Match")
 _RESPONSE_HEADERS = (
@@ -82,11 +83,17 @@ class Passthrough:
         finally:
             self.running.remove(task)
 
+    async def _model_in(self, body: bytes) -> str | None:
+        try:
+            return await self._bodies.parse(body, lambda fields: fields.get("model"))
+        except Rejected:  # A batch of embeddings may be past the limits for what we parse.
+            found = _MODEL.search(body)
+            return found[1].decode(errors="replace") if found else None
+
     async def _send(self, http: web.Request, body: bytes, held: AsyncExitStack) -> Relayed:
         model = http.query.get("model")
         if self._pool.has_a_choice:
-            with suppress(Rejected):
-                model = await self._bodies.parse(body, lambda fields: fields.get("model", model))
+            model = await self._model_in(body) or model
         visit = self._pool.visit(model, needs_slot=bool(_USE_A_SLOT.fullmatch(http.path)))
         upstream = (await held.enter_async_context(visit)).http
         assert upstream

@@ -62,6 +62,8 @@ class Traits:
     """What it writes between a call and its result."""
     appended_roles: tuple[str, ...] = ()
     """The roles whose message can follow a tool's result and leave the text before it as it was."""
+    switched_off: str = ""
+    """What the template adds to the end of a prompt in order to switch thinking off."""
 
 
 def detect(source: str, special: Collection[str]) -> Traits:
@@ -83,7 +85,17 @@ def detect(source: str, special: Collection[str]) -> Traits:
     efforts = probe.efforts(variables)
     openings = probe.user_opening(), call.partition(_OUTPUT)[0]
     roles = tuple(filter(probe.appends, ("system", "user")))
-    return Traits(family, thinks, syntax, renders_calls, efforts, variables, *openings, roles)
+    return Traits(
+        family,
+        thinks,
+        syntax,
+        renders_calls,
+        efforts,
+        variables,
+        *openings,
+        roles,
+        probe.switched_off(),
+    )
 
 
 class _Probe:
@@ -109,6 +121,10 @@ class _Probe:
     def call(self) -> str:
         reply = {"role": "assistant", "content": "", "tool_calls": [_CALL]}
         return self._after_question([_USER, reply, _RESULT], tools=[_TOOL])
+
+    def switched_off(self) -> str:
+        on, off = (self._render([_USER], (), True, {"enable_thinking": v}) for v in (True, False))
+        return off.removeprefix(on) if on and off.startswith(on) else ""
 
     def appends(self, role: str) -> bool:
         reply: Json = {"role": "assistant", "reasoning_content": _THOUGHT, "tool_calls": [_CALL]}

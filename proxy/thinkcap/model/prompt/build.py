@@ -24,7 +24,7 @@ from thinkcap_backends.protocol import Chat, Engine
 _CHARACTERS_PER_TOKEN = 8  # Real text has fewer, so a text with more is unlikely to fit.
 _SLOW_TO_GUARD = 1 << 17
 _LARGE = 1 << 20
-_PIECE = 1 << 18
+_PIECE = 1 << 17
 
 
 class PromptTooLong(ContextExceeded):
@@ -105,6 +105,8 @@ class Prompts:
         # The size of the JSON counts all that the guard walks through, however it is nested.
         size = len(orjson.dumps([request.messages, request.tools, dict(variables)], default=str))
         async with self._lane if size > _LARGE else nullcontext():
+            if must_fit and size > _LARGE:
+                await self._check_samples(_sure_to_be_read(request.messages), guard=True)
             if size > _SLOW_TO_GUARD:
                 chat = await asyncio.to_thread(self._guarded, request, variables)
             else:
@@ -138,7 +140,10 @@ class Prompts:
             self._engine, replace(chat, messages=earlier) if continued else chat
         )
         begun = last if continued else {}
-        text, zone, expects_thought = self._continue(rendered.text, begun, request.continues)
+        text = rendered.text
+        if chat.variables.get("enable_thinking") is False:
+            text += self._missing_switch(text)
+        text, zone, expects_thought = self._continue(text, begun, request.continues)
 
         if card.mode == "text":
             ids = await self._tokenize(text, must_fit)
@@ -155,6 +160,17 @@ class Prompts:
         if traits.syntax is HERMES and not traits.renders_calls:
             messages = list(map(_with_calls_in_content, messages))
         return Chat(messages, guard.value(request.tools), guard.value(dict(variables)))
+
+    def _missing_switch(self, text: str) -> str:
+        """Under `--no-jinja` llama-server leaves out the template's empty block of thinking.
+
+        The turn would insert one, but that would take tokens from a short reply.
+        """
+        family, switch = self._profile.family, self._profile.traits.switched_off
+        if family is None or family.start_marker not in switch:
+            return ""
+        _, _, expects_thought = self._continue(text, {}, None)
+        return switch if expects_thought else ""
 
     def _continue(self, text: str, begun: Json, part: str | None) -> tuple[str, Zone, bool]:
         """Add what the client wrote of the response. Gives text, zone and `expects_thought`."""
@@ -192,24 +208,47 @@ class Prompts:
         return bool(start) and not ended and family.end_marker not in after
 
     async def _tokenize(self, text: str, must_fit: bool) -> list[int]:
-        # A sample is enough to refuse a huge prompt, and spares everyone its ids.
-        sample = self._engine.card.context * _CHARACTERS_PER_TOKEN
-        while must_fit and sample < len(text) // 2:
-            ids = await self._engine.tokenize(fragments(text[:sample]))
-            self._check_length(len(ids), at_least=True)
-            sample *= 2
+        if must_fit:
+            await self._check_samples([text])
         if must_fit or len(text) <= _LARGE:
             return await self._engine.tokenize(fragments(text))
         # A count may be of any length. In pieces it holds up nobody, and is out by a few tokens.
-        ids = []
+        ids: list[int] = []
         for start in range(0, len(text), _PIECE):
             piece = fragments(text[start : start + _PIECE])
             ids += await self._engine.tokenize(piece, continues=start > 0)
         return ids
 
+    async def _check_samples(self, texts: Sequence[str], *, guard: bool = False) -> None:
+        """The beginning of a huge prompt is enough to refuse it, at a fraction of the cost."""
+        length, total = self._engine.card.context * _CHARACTERS_PER_TOKEN, sum(map(len, texts))
+        while length < total // 2:
+            sample = _beginning(texts, length)
+            if guard:
+                sample = await asyncio.to_thread(self._profile.guard.text, sample)
+            ids = await self._engine.tokenize(fragments(sample))
+            self._check_length(len(ids), at_least=True)
+            length *= 2
+
     def _check_length(self, tokens: int, *, at_least: bool = False) -> None:
         if tokens >= (context := self._engine.card.context):
             raise PromptTooLong(tokens, context, at_least=at_least)
+
+
+def _sure_to_be_read(messages: Sequence[Json]) -> list[str]:
+    """The assistant's own text is not, because a template may drop the thinking in it."""
+    contents = (message.get("content") for message in messages if message["role"] != "assistant")
+    calls = (call for message in messages for call in message.get("tool_calls", ()))
+    arguments = (call["function"]["arguments"] for call in calls)
+    return [text for text in (*contents, *arguments) if isinstance(text, str)]
+
+
+def _beginning(texts: Sequence[str], length: int) -> str:
+    taken = []
+    for text in texts:
+        taken.append(text[:length])
+        length -= len(taken[-1])
+    return "".join(taken)
 
 
 def _with_calls_in_content(message: Json) -> Json:
