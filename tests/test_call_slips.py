@@ -3,6 +3,7 @@
 import itertools
 import json
 
+import jsonschema
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -176,3 +177,20 @@ def test_a_model_that_slips_still_makes_its_call(serve, templates):
     result = serve(script).stream(tools=[offered], max_tokens=60)
     assert result.calls == [("run", '{"zip": "90210", "kind": "address"}')]
     assert (result.answer, result.finish, result.report.get("warning")) == ("", "tool_calls", None)
+
+
+@given(st.sampled_from(list(SYNTAXES)), st.integers(0, 999))
+def test_whatever_the_grammar_allows_is_read_as_a_valid_call(judge, name, seed):
+    listed = {"enum": ["x", "1", 2]}
+    schema = {
+        "oneOf": [*PLACE["oneOf"][:2], tool(["b"], a=listed, b={"type": ["boolean", "null"]})]
+    }
+    syntax = SYNTAXES[name]
+    if (syntax.heads[0][1] + syntax.tail).isascii():  # the judge invents nothing else
+        rules = call_grammar(
+            Toolset(syntax, {"run": schema}, parallel=False), syntax.openers[0], ""
+        )
+        reader = read(name, [judge.invent(rules, seed)], schema)
+        [(_, arguments)] = parsed(reader)
+        jsonschema.validate(arguments, schema)
+        assert not reader.rest.strip()

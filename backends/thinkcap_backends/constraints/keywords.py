@@ -45,13 +45,15 @@ def has_type(value: Any, types: Iterable[str]) -> bool:
     return not {kind, *(("integer", "number") if whole else ())}.isdisjoint(types)
 
 
-def identity(value: Any) -> Hashable:
+def identity(value: Any, work: Work | None = None) -> Hashable:
     """Equal for equal JSON values. Python alone takes `True` for 1."""
+    if not isinstance(value, list | dict):
+        return (bool, value) if isinstance(value, bool) else value
+    if work:
+        work.spend(1 + len(value) // 4)
     if isinstance(value, list):
-        return tuple(map(identity, value))
-    if isinstance(value, dict):
-        return frozenset((key, identity(member)) for key, member in value.items())
-    return (bool, value) if isinstance(value, bool) else value
+        return tuple(identity(item, work) for item in value)
+    return frozenset((key, identity(member, work)) for key, member in value.items())
 
 
 def demands(schema: Json, unenforced: set[str], *, lenient: bool) -> Json:
@@ -71,6 +73,8 @@ def demands(schema: Json, unenforced: set[str], *, lenient: bool) -> Json:
             raise Unsupported(f"this part is malformed: properties is {value!r:.200}")
         elif key not in _ANNOTATIONS and key not in COMBINING:
             unenforced.add(key)
+    if "required" in found:
+        found["required"] = list(dict.fromkeys(found["required"]))
     return found
 
 
@@ -146,8 +150,8 @@ def _combined(key: str, values: list[Any], unenforced: set[str], work: Work) -> 
         kinds = dict.fromkeys(kind for types in values for kind in types)
         return tuple(kind for kind in kinds if all(_within(kind, types) for types in values))
     if key == "enum":
-        shared = set.intersection(*(set(map(identity, listed)) for listed in others))
-        return [value for value in first if identity(value) in shared]
+        shared = set.intersection(*({identity(v, work) for v in listed} for listed in others))
+        return [value for value in first if identity(value, work) in shared]
     if key == "patternProperties" or any(other != first for other in others):
         unenforced.add(key)
     return first

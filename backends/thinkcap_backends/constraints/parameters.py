@@ -1,10 +1,10 @@
 """What a tool's schema says of each argument, for the syntaxes that write values as bare text."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from thinkcap_backends.constraints.keywords import identity, json_type, members_of
+from thinkcap_backends.constraints.keywords import has_type, identity, members_of
 from thinkcap_backends.constraints.limits import TooLarge, Work
 from thinkcap_backends.constraints.shapes import Shapes, Union
 from thinkcap_backends.leg import Json
@@ -16,8 +16,19 @@ class Parameter:
 
     types: frozenset[str] = frozenset()
     """Empty if the schema does not say."""
-    values: frozenset[Hashable] | None = None
-    """The `identity` of each, if the schema lists them."""
+    lists: tuple[frozenset[Hashable], ...] = ()
+    """If the schema lists the values, the `identity` of each is in one of these."""
+
+    @property
+    def holds_text(self) -> bool:
+        """Whether a value may have any text in it."""
+        plain = self.types and self.types <= {"integer", "number", "boolean", "null"}
+        return not (self.lists or plain)
+
+    def allows(self, value: Any) -> bool:
+        if self.types and not has_type(value, self.types):
+            return False
+        return not self.lists or any(identity(value) in values for values in self.lists)
 
 
 @dataclass(frozen=True)
@@ -41,15 +52,6 @@ def objects_in(shapes: Shapes, root: Any) -> list[Json]:
     return [closed | each if "properties" in each else each for each in found] or [{}]
 
 
-def types_in(choices: Iterable[Json]) -> set[str]:
-    """The types that any of these demands name."""
-    return {
-        kind
-        for each in choices
-        for kind in each.get("type") or map(json_type, each.get("enum", ()))
-    }
-
-
 def signatures_of(root: Any, work: Work) -> list[Signature]:
     shapes = Shapes(root, work, lenient=True)
     known: dict[Union, Parameter] = {}
@@ -59,10 +61,9 @@ def signatures_of(root: Any, work: Work) -> list[Signature]:
         work.spend(len(union) // 16)
         if union not in known:
             choices = shapes.of(schema)
-            work.spend(sum(len(each.get("enum", ())) for each in choices) // 4)
-            values = frozenset(identity(v) for each in choices for v in each.get("enum", ()))
-            listed = all("enum" in each for each in choices)
-            known[union] = Parameter(frozenset(types_in(choices)), values if listed else None)
+            types = frozenset(kind for each in choices for kind in shapes.types(each))
+            lists = tuple(shapes.listed(each)[1] for each in choices if "enum" in each)
+            known[union] = Parameter(types, lists if len(lists) == len(choices) else ())
         return known[union]
 
     def signature(schema: Json) -> Signature:

@@ -35,6 +35,7 @@ class Shapes:
         self._merged: dict[Shape, Json] = {}
         # Each entry holds on to its schema, or Python could give the same id to another.
         self._known: dict[int, tuple[Json, Union, int]] = {}
+        self._lists: dict[int, tuple[frozenset[str], frozenset[Hashable]]] = {}
         self._open: set[int] = set()
         self._rebased = self._refers = False
 
@@ -52,6 +53,22 @@ class Shapes:
         union = self.union(schema)
         self._work.spend(len(union))
         return [self.demands(shape) for shape in union]
+
+    def listed(self, demands: Json) -> tuple[frozenset[str], frozenset[Hashable]]:
+        """The types and the identities of the values in an `enum`, which many parts may share."""
+        values = demands.get("enum", ())
+        if id(values) not in self._lists:  # `_merged` keeps each list alive
+            self._work.spend(len(values) // 4)
+            found = (
+                frozenset(map(json_type, values)),
+                frozenset(identity(v, self._work) for v in values),
+            )
+            self._lists[id(values)] = found
+        return self._lists[id(values)]
+
+    def types(self, demands: Json) -> frozenset[str]:
+        """The types that the demands name, or that their listed values have."""
+        return frozenset(demands.get("type", ())) or self.listed(demands)[0]
 
     def _sized(self, schema: Any) -> tuple[Union, int]:
         """The union, and how many parts the schema would have with its references written out."""
@@ -158,9 +175,8 @@ class Shapes:
         by_kind: dict[str, list[tuple[int, Json]]] = {}
         for number, branch in enumerate(branches):
             for schema in map(self.demands, branch):
-                self._work.spend(1 + len(schema.get("enum", ())) // 4)
-                kinds = map(json_type, schema["enum"]) if "enum" in schema else _KINDS
-                for kind in {k.replace("integer", "number") for k in schema.get("type", kinds)}:
+                self._work.spend()
+                for kind in {k.replace("integer", "number") for k in self.types(schema) or _KINDS}:
                     by_kind.setdefault(kind, []).append((number, schema))
         return all(
             len({number for number, _ in rivals}) == 1
@@ -174,7 +190,9 @@ class Shapes:
         self._work.spend(sum(1 + len(schema.get("enum", ())) for _, schema in rivals))
         return all(
             "enum" in schema
-            and all(owners.setdefault(identity(v), number) == number for v in schema["enum"])
+            and all(
+                owners.setdefault(identity(v, self._work), number) == number for v in schema["enum"]
+            )
             for number, schema in rivals
         )
 

@@ -1,14 +1,15 @@
 """The tools on offer in one request."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from thinkcap_backends.constraints.limits import Work
 from thinkcap_backends.constraints.parameters import Signature, signatures_of
 from thinkcap_backends.constraints.syntax import Syntax
 from thinkcap_backends.leg import Json
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -19,22 +20,29 @@ class Toolset:
     schemas: Mapping[str, Json]
     """The parameters of each tool that may be called."""
     parallel: bool = True
+    _made: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def several(self) -> bool:
         """Whether one call may follow another."""
         return self.parallel and self.syntax.between is not None
 
-    @cached_property
+    @property
     def signatures(self) -> Mapping[str, list[Signature]]:
         """The ways to call each tool."""
-        work = Work()
-        return {name: signatures_of(schema, work) for name, schema in self.schemas.items()}
 
-    @cached_property
-    def compiled(self) -> dict[str, Any]:
-        """Where a compiler keeps what it has made of these tools, so that it does so once."""
-        return {}
+        def make() -> dict[str, list[Signature]]:
+            work = Work()
+            return {name: signatures_of(schema, work) for name, schema in self.schemas.items()}
+
+        return self.once("signatures", make)
+
+    def once(self, key: str, make: Callable[[], T]) -> T:
+        """What `make` works out from these tools, which is kept for the calls that follow."""
+        if key not in self._made:
+            self._made[key] = make()
+        made: T = self._made[key]
+        return made
 
     def types(self, tool: str, parameter: str) -> set[str]:
         """The JSON types that a parameter may have; none if the schema does not say."""

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from thinkcap_backends.constraints.keywords import members_of
 from thinkcap_backends.constraints.limits import Unsupported
-from thinkcap_backends.constraints.parameters import objects_in, types_in
+from thinkcap_backends.constraints.parameters import objects_in
 from thinkcap_backends.constraints.shapes import Union
 from thinkcap_backends.constraints.syntax import CALL_ID, Tags
 from thinkcap_backends.gbnf import listed
@@ -75,17 +75,14 @@ class _Tagged:
 
     def _forms(self, schema: Any) -> list[str]:
         tags, choices = self._tags, self._values.shapes.of(schema) or [{}]
-        self._grammar.work.spend(
-            sum(len(c.get("enum", ())) for c in choices if "type" not in c) // 8
-        )
-        typed = [(choice, types_in([choice])) for choice in choices]
+        typed = [(choice, self._values.shapes.types(choice)) for choice in choices]
         forms = [self._string(choice) for choice, types in typed if "string" in types or not types]
         if any(types - {"string"} or (tags.json_value and not types) for _, types in typed):
             lead = loose(tags.json_value or tags.value)
             forms.append(f"{lead} {self._not_a_string(schema, typed)} {self._end}")
         return forms
 
-    def _not_a_string(self, schema: Any, typed: list[tuple[Json, set[str]]]) -> str:
+    def _not_a_string(self, schema: Any, typed: list[tuple[Json, frozenset[str]]]) -> str:
         """A string in quotes would be read with its quotes, so JSON is only for other types."""
         if self._tags.json_value or not any("string" in types for _, types in typed):
             return self._values.rule(schema)

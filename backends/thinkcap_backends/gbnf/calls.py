@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from thinkcap_backends.constraints.syntax import NAME, closers_in
+from thinkcap_backends.constraints.syntax import NAME, Syntax, Tags, closers_in
 from thinkcap_backends.constraints.tools import Toolset
 from thinkcap_backends.gbnf.arguments import arguments, loose
 from thinkcap_backends.gbnf.notation import Grammar, literal
@@ -20,8 +20,8 @@ class Calls:
         rules = arguments(values, syntax.arguments, list(tools.schemas.values()))
         self._arguments = dict(zip(tools.schemas, rules, strict=True))
         self._calls, self._rests = {}, {}
-        between = f"{_some_of_them(syntax.tail)} {loose(syntax.between or '')}"
-        ending = _some_of_them(syntax.tail + syntax.closer)
+        between = f"{_some_of_them(syntax, syntax.tail)} {loose(syntax.between or '')}"
+        ending = _some_of_them(syntax, syntax.tail + syntax.closer)
         for opener in syntax.openers if tools.schemas else ():
             call = self._calls[opener] = frames.either(self._options(opener, ""))
             more = frames.repeat(f"{between} {call}", 0, _MOST_CALLS - 1) if tools.several else ""
@@ -31,10 +31,7 @@ class Calls:
 
     @classmethod
     def of(cls, tools: Toolset) -> "Calls":
-        if "gbnf" not in tools.compiled:
-            tools.compiled["gbnf"] = cls(tools)
-        calls: Calls = tools.compiled["gbnf"]
-        return calls
+        return tools.once("gbnf", lambda: cls(tools))
 
     def section(self, opener: str, written: str) -> str | None:
         """A run of calls from where the model has got to, or None if that fits no tool."""
@@ -53,23 +50,19 @@ class Calls:
         ]
 
 
-def _some_of_them(closers: str) -> str:
-    """At least one, since a reader could not tell a call with none from one that was cut off."""
-    pieces = _pieces(closers)
+def _some_of_them(syntax: Syntax, text: str) -> str:
+    """At least one closer, since a reader could not tell a call with none from one cut off."""
+    closers, spaced = closers_in(text), []
+    for closer in closers:
+        space, _, text = text.partition(closer)
+        spaced.append(loose(space + closer))
+    # A tagged argument brings its own line break, and a second one would be read as its value's.
+    firsts = map(literal, closers) if isinstance(syntax.arguments, Tags) else spaced
     options = (
-        " ".join([piece, *(f"({later})?" for later in pieces[at + 1 :])])
-        for at, piece in enumerate(pieces)
+        " ".join([first, *(f"({later})?" for later in spaced[at + 1 :])])
+        for at, first in enumerate(firsts)
     )
-    return f"({' | '.join(options)})" if pieces else '""'
-
-
-def _pieces(closers: str) -> list[str]:
-    """Each closer, with the white space that may stand before it."""
-    pieces = []
-    for closer in closers_in(closers):
-        space, _, closers = closers.partition(closer)
-        pieces.append(loose(space + closer))
-    return pieces
+    return f"({' | '.join(options)})" if closers else '""'
 
 
 def _remainder(head: str, written: str) -> str | None:

@@ -12,7 +12,9 @@ _BYTE = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _IPV4 = rf"{_BYTE}(\.{_BYTE}){{3}}"
 _LABEL = "[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?"
 _HOST = rf"{_LABEL}(\.{_LABEL})*"
-_ATOM = r"[\w!#$%&'*+/=?^`{|}~-]+"
+_ATOM = r"[\w!#$%&'*+/=?^`{|}~-]"
+# The part before the @ has at most 64 characters, which a pattern with dots can only approach.
+_MAILBOX = rf"({_ATOM}{{1,64}}|{_ATOM}{{1,31}}\.{_ATOM}{{1,32}}|{_ATOM}(\.?{_ATOM}){{0,31}})"
 
 
 def _groups(most: int) -> str:
@@ -38,7 +40,7 @@ _BODIES = {
     "ipv4": _IPV4,
     "ipv6": _IPV6,
     "hostname": _HOST,
-    "email": rf"{_ATOM}(\.{_ATOM})*@{_HOST}",
+    "email": f"{_MAILBOX}@{_HOST}",
     "uri": f"[a-zA-Z][a-zA-Z0-9+.-]*:({_AUTHORITY}{_PATH}|/?({_in_uri(':@')}+{_PATH})?){_ENDING}",
 }
 FORMATS = {name: f"^{body}$" for name, body in _BODIES.items()}

@@ -4,10 +4,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from thinkcap_backends.constraints.limits import Unsupported
 from thinkcap_backends.gbnf.notation import Grammar, escape, literal
 
 _MOST_TRACKED = 6  # each one more doubles the rules
 _STRIDE = 64
+_WIDEST = 2000
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Members:
 def in_order(grammar: Grammar, members: Members) -> str:
     """One member or more: the named ones in their order, and then any others."""
     comma, rule = members.comma, grammar.rule
+    _check_width(len(members.named) - len(members.required))
     # It is built from the end. `onward` holds each member that may come next, with all after it.
     onward, may_end = [], True
     if members.other:
@@ -45,6 +48,7 @@ def in_order(grammar: Grammar, members: Members) -> str:
 def in_any_order(grammar: Grammar, members: Members) -> str:
     """One member or more, with all the required ones among them."""
     comma, rule = members.comma, grammar.rule
+    _check_width(len(members.named))
     needed = [rule(body) for name, body in members.named.items() if name in members.required]
     spare = [body for name, body in members.named.items() if name not in members.required]
     most = None if members.other else len(spare)  # a member may come twice, but not for ever
@@ -59,6 +63,12 @@ def in_any_order(grammar: Grammar, members: Members) -> str:
     between = rule(f"{further} {comma}")
     each = _each_once if len(needed) <= _MOST_TRACKED else _as_many
     return rule(f"{before} {each(grammar, needed, between)} {further}")
+
+
+def _check_width(count: int) -> None:
+    """llama.cpp's time for a token grows with the square of the members that may come next."""
+    if count > _WIDEST:
+        raise Unsupported(f"an object is over the limit of {_WIDEST} optional members")
 
 
 def _each_once(grammar: Grammar, needed: Sequence[str], between: str) -> str:

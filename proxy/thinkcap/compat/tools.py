@@ -4,7 +4,7 @@ from typing import Any
 
 from thinkcap_backends.constraints.keywords import json_type as json_type
 from thinkcap_backends.constraints.limits import Work
-from thinkcap_backends.constraints.parameters import objects_in, types_in
+from thinkcap_backends.constraints.parameters import objects_in
 from thinkcap_backends.constraints.shapes import Shapes
 from thinkcap_backends.constraints.shapes import resolve as resolve
 from thinkcap_backends.constraints.tools import Toolset as Toolset
@@ -17,4 +17,5 @@ def parameters_of(root: Json) -> Json:
 
 
 def types_of(schema: Any, root: Json, depth: int = 0) -> set[str]:
-    return types_in(Shapes(root, Work(), lenient=True).of(schema))
+    shapes = Shapes(root, Work(), lenient=True)
+    return {kind for each in shapes.of(schema) for kind in shapes.types(each)}

@@ -22,6 +22,7 @@ from thinkcap.runtime.native import NativeTurn
 from thinkcap.runtime.run import Run
 from thinkcap.runtime.setup import Setup
 from thinkcap.runtime.telemetry import Telemetry
+from thinkcap.runtime.validation import Validation
 from thinkcap.runtime.warm_up import warm_up
 from thinkcap.turn.transitions import Turn
 from thinkcap_backends.errors import EngineLost, Rejected
@@ -61,6 +62,10 @@ class Service:
             return len(prompt.ids)
 
     async def respond(self, request: Request, run: Run, emit: Emit) -> Outcome:
+        validation = Validation(request, emit)
+        return await validation.checked(await self._respond(request, run, validation.emit))
+
+    async def _respond(self, request: Request, run: Run, emit: Emit) -> Outcome:
         conversation = None
         if len(self.pool.members) > 1:
             conversation = request.once("conversation", partial(_conversation, request))

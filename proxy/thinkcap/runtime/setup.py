@@ -9,6 +9,7 @@ from thinkcap.core.request import Request
 from thinkcap.model.profile import Profile
 from thinkcap.model.prompt.build import Prompt
 from thinkcap.policies.choose import policies_for
+from thinkcap.runtime.grammars import Grammars
 from thinkcap.turn.brief import Brief
 from thinkcap.turn.limits import Limits
 from thinkcap.turn.reader import Reader
@@ -20,11 +21,11 @@ from thinkcap_backends.constraints.kinds import (
     Compiled,
     Constraint,
     Schema,
-    Unsupported,
 )
 from thinkcap_backends.constraints.tools import Toolset
-from thinkcap_backends.errors import Rejected
 from thinkcap_backends.protocol import Engine, ModelCard
+
+_MOST_NAMED = 40
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ class Setup:
         """What the request asks for that its turn cannot enforce."""
         warnings = [self.profile.warning if self.terms.budget is not None else None]
         warnings += self.request.warnings
-        if keywords := self.answer and self.answer.unenforced:
-            warnings.append(f"the answer was not held to the schema's {', '.join(keywords)}")
+        if keywords := self.request.max_tokens != 0 and self.answer and self.answer.unenforced:
+            warnings.append(f"the answer was not held to the schema's {_listed(keywords)}")
         return "; ".join(filter(None, warnings)) or None
 
     def limits(self, prompt_tokens: int) -> Limits:
@@ -63,7 +64,8 @@ class Setup:
 
     async def turn(self, prompt: Prompt) -> Turn:
         request, profile, card = self.request, self.profile, self.engine.card
-        tools = self._tools()
+        await self._grammars.prepare()
+        tools = self._grammars.tools
         script = await profile.script_with(self.terms.wrap_up, self.engine)
         brief = Brief(
             prompt.ids,
@@ -97,20 +99,22 @@ class Setup:
         }
         return Toolset(syntax, schemas, request.parallel_calls and not request.tool_name)
 
-    @cached_property
+    @property
     def answer(self) -> Compiled | None:
         """What holds all that follows the thinking, in this engine's notation."""
-        constraint = self._constraint()
-        try:
-            return self.engine.compile(constraint) if constraint else None
-        except Unsupported as error:
-            raise Rejected(
-                f"response_format: the schema cannot be compiled: {error}", param="response_format"
-            ) from error
+        return self._grammars.answer
 
-    def _constraint(self) -> Constraint | None:
+    @cached_property
+    def _grammars(self) -> Grammars:
+        def make() -> Grammars:
+            tools = self._tools()
+            return Grammars(self.engine.compile, tools, self._constraint(tools))
+
+        return self.request.once(("grammars", self.engine), make)
+
+    def _constraint(self, tools: Toolset | None) -> Constraint | None:
         request, family, card = self.request, self.profile.family, self.engine.card
-        tools, special = self._tools(), card.vocabulary.special_ids if card.mode == "ids" else {}
+        special = card.vocabulary.special_ids if card.mode == "ids" else {}
         if tools and request.tool_choice == "required":
             return Choice(tools, special)
         if tools and request.schema is not None:
@@ -128,6 +132,12 @@ class Setup:
         if not (self.request.tools and self.request.tool_choice == "none" and syntax):
             return ()
         return tuple(special[opener] for opener in syntax.openers if opener in special)
+
+
+def _listed(keywords: tuple[str, ...]) -> str:
+    """A client may make up any number of keywords, of any length."""
+    named = ", ".join(keyword[:60] for keyword in keywords[:_MOST_NAMED])
+    return named + (f" and {more} more" if (more := len(keywords) - _MOST_NAMED) > 0 else "")
 
 
 def _call_id(length: int | None) -> str:

@@ -7,7 +7,6 @@ from functools import cache
 from thinkcap.model.families.arguments import Sink, dump, typed
 from thinkcap.model.families.cursor import Cursor, Step
 from thinkcap.model.families.scanner import Scanner
-from thinkcap_backends.constraints.keywords import has_type, identity
 from thinkcap_backends.constraints.parameters import Parameter, Signature
 from thinkcap_backends.constraints.syntax import Tags
 
@@ -52,7 +51,7 @@ class TagReader:
         complete = [signature for signature in self._fitting if signature.required <= self._keys]
         self._fitting = (complete or self._fitting)[:1]
         for key, text in self._held:
-            self._begin(key, dump(typed(text, self._types(key).pop())))
+            self._emit(key, text, self._types(key).pop())
         self._sink("{}" if self._lead == "{" else "}")
 
     def _argument(self) -> Step[None]:
@@ -71,11 +70,11 @@ class TagReader:
         if types == {_STRING} and not self._held:
             yield from self._stream_string(key, parts)
         else:
-            yield from self._text(parts.append)
+            yield from self._text(key, parts.append)
             if self._held or len(types) > 1:
                 self._held.append((key, "".join(parts)))
             else:
-                self._begin(key, dump(typed("".join(parts), types.pop())))
+                self._emit(key, "".join(parts), types.pop())
         self._narrow(key, "".join(parts))
 
     def _stream_string(self, key: str, parts: list[str]) -> Step[None]:
@@ -84,18 +83,19 @@ class TagReader:
             self._sink(dump(text)[1:-1])
 
         self._begin(key, '"')
-        yield from self._text(pass_on)
+        yield from self._text(key, pass_on)
         self._sink('"')
 
-    def _text(self, sink: Sink) -> Step[None]:
+    def _text(self, key: str, sink: Sink) -> Step[None]:
         """Up to the closing tag or, if that is missing, to the next argument or the call's end."""
         cursor, tags = self._cursor, self._tags
         closers = (tags.end.strip(), tags.end.rstrip())
-        ends = _scanner(closers, (tags.key, *(self._ending.marks if self._ending else ())))
+        opening = tags.key.split()[0]
+        ends = _scanner(closers, (opening, *(self._ending.marks if self._ending else ())))
         while (end := (yield from cursor.stream_until(ends, sink))) not in closers:
             cursor.put_back(end)
-            if end.lstrip() == tags.key:
-                over = self._is_new_argument()
+            if end.lstrip() == opening:
+                over = self._is_next_argument(key)
             else:
                 assert self._ending
                 over = self._ending.is_here()
@@ -104,12 +104,15 @@ class TagReader:
             cursor.position += len(end)
             sink(end)
 
-    def _is_new_argument(self) -> Step[bool]:
-        """A string may quote the tag, so it counts only with the name of one that is still due."""
+    def _is_next_argument(self, current: str) -> Step[bool]:
+        """Free text may quote the tag, so there it counts only for an argument not yet given."""
         cursor, tags = self._cursor, self._tags
-        yield from cursor.expect(tags.key)
+        if not (yield from cursor.accept(tags.key)):
+            return False
         key = yield from cursor.take_while(lambda character: character not in f"{tags.value[0]}<\n")
-        return key not in self._keys and any(key in signature.named for signature in self._all)
+        found = (signature.parameter(current) for signature in self._fitting)
+        due = key not in self._keys or not any(each.holds_text for each in found if each)
+        return due and any(key in signature.named for signature in self._all)
 
     def _types(self, key: str) -> set[frozenset[str]]:
         """What each signature that still fits says of this argument's type."""
@@ -121,17 +124,22 @@ class TagReader:
             fitting = [each for each in self._fitting if _fits(each.parameter(key), text)]
             self._fitting = fitting or self._fitting
 
+    def _emit(self, key: str, text: str, types: frozenset[str]) -> None:
+        value = typed(text, types)
+        found = filter(None, (signature.parameter(key) for signature in self._fitting))
+        # Under an enum of "1" and 2, a bare 1 is the string.
+        as_text = "string" in types and not any(parameter.allows(value) for parameter in found)
+        self._begin(key, dump(text if as_text else value))
+
     def _begin(self, key: str, value: str) -> None:
         self._sink(f"{self._lead}{dump(key)}: {value}")
         self._lead = ", "
 
 
 def _fits(parameter: Parameter | None, text: str | None) -> bool:
-    if parameter is None or text is None or not parameter.types:
-        return parameter is not None
-    value = typed(text, parameter.types)
-    listed = parameter.values is None or identity(value) in parameter.values
-    return listed and has_type(value, parameter.types)
+    if parameter is None:
+        return False
+    return text is None or any(map(parameter.allows, (text, typed(text, parameter.types))))
 
 
 @cache
