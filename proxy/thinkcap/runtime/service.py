@@ -115,6 +115,7 @@ class Service:
             setup = replace(setup, request=replace(request, warnings=warnings))
         if request.max_tokens == 0:
             return await warm_up(setup, prompt.ids, lease)
+        await setup.compile()
         turn = await setup.turn(prompt)
         forks = request.once(
             ("forks", setup.profile), partial(setup.profile.forks.find, prompt.ids)

@@ -62,9 +62,12 @@ class Setup:
         max_tokens = min(self.request.max_tokens or card.max_tokens or room, room)
         return Limits(max_tokens, terms.budget, terms.grace, terms.floor)
 
+    async def compile(self) -> None:
+        """Make the grammars in a thread. Otherwise they are made where they are first needed."""
+        await self._grammars.prepare()
+
     async def turn(self, prompt: Prompt) -> Turn:
         request, profile, card = self.request, self.profile, self.engine.card
-        await self._grammars.prepare()
         tools = self._grammars.tools
         script = await profile.script_with(self.terms.wrap_up, self.engine)
         brief = Brief(
