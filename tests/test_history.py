@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests import workloads
@@ -304,6 +304,7 @@ def test_whatever_was_emitted_can_be_sent_back(serve_one, qwen, route):
     ends = st.sampled_from(["Look", "<function", "weather", "city", '"s', "\\", "</param", "never"])
 
     @settings(max_examples=40)
+    @example(True, 500, '"s', True, False)
     @given(st.booleans(), st.integers(1, 14) | st.just(500), ends, st.booleans(), st.booleans())
     def check(stream, most, stop, answered, asks_more):
         bounds = {"max_tokens": most, "max_output_tokens": most, "stop": stop}
@@ -312,8 +313,13 @@ def test_whatever_was_emitted_can_be_sent_back(serve_one, qwen, route):
         history = [*QUESTION, *emitted, *results * answered, *QUESTION * asks_more]
         reply = proxy.post(route, ask(history, max_tokens=1, max_output_tokens=1))
         assert reply.status == 200, (history, reply.text)
+        warnings.add(reply.json["thinkcap"].get("warning", ""))
 
+    warnings = set()
     check()
+    assert not any("shown as text" in warning for warning in warnings)
+    # Anthropic's client mends a call that broke off by itself.
+    assert route == MESSAGES or any("mended" in warning for warning in warnings)
 
 
 def test_a_system_message_stays_where_the_template_can_keep_it(serve_one):

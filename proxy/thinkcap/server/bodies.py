@@ -41,8 +41,10 @@ class Bodies:
     async def read(self, http: web.Request) -> bytes:
         data = await read_bytes(http, partial(self._claim, id(http)))
         # One emoji makes Python keep every character of its string in four bytes.
-        if len(data) > _LARGE and any(start in data for start in _EMOJI_STARTS):
-            self._claim(id(http), len(data) + 3 * min(len(data), MOST_TEXT_BYTES))
+        if len(data) > _LARGE:
+            async with self._slow_lane:
+                if await asyncio.to_thread(lambda: any(start in data for start in _EMOJI_STARTS)):
+                    self._claim(id(http), len(data) + 3 * min(len(data), MOST_TEXT_BYTES))
         return data
 
     async def parse(self, data: bytes, interpret: Callable[[Json], T]) -> T:

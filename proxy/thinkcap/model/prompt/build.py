@@ -221,8 +221,11 @@ class Prompts:
 
     async def _check_samples(self, texts: Sequence[str], *, guard: bool = False) -> None:
         """The beginning of a huge prompt is enough to refuse it, at a fraction of the cost."""
-        length, total = self._engine.card.context * _CHARACTERS_PER_TOKEN, sum(map(len, texts))
-        while length < total // 2:
+        context, half = self._engine.card.context, sum(map(len, texts)) // 2
+        if half <= context * _CHARACTERS_PER_TOKEN:
+            return
+        length = 2 * context
+        while length < half:
             sample = _beginning(texts, length)
             if guard:
                 sample = await asyncio.to_thread(self._profile.guard.text, sample)
