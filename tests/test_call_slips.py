@@ -12,6 +12,7 @@ from tests.gbnf import call_grammar
 from tests.puppet import EOS, MARKERS
 from tests.scripts import words
 from tests.test_calls import parsed, read
+from tests.toy import toy
 from thinkcap_backends.constraints.syntax import CALL_ID, NAME, SYNTAXES, Tags, closers_in
 from thinkcap_backends.constraints.tools import Toolset
 from thinkcap_backends.gbnf.listed import in_gemma
@@ -177,6 +178,29 @@ def test_a_model_that_slips_still_makes_its_call(serve, templates):
     result = serve(script).stream(tools=[offered], max_tokens=60)
     assert result.calls == [("run", '{"zip": "90210", "kind": "address"}')]
     assert (result.answer, result.finish, result.report.get("warning")) == ("", "tool_calls", None)
+
+
+@pytest.mark.parametrize("closer", ["", "\n</tool_call>"])
+@pytest.mark.parametrize("second", [None, "\n", "\n<tool_call>\n"])
+def test_a_call_may_lack_its_opener(judge, templates, closer, second):
+    one = "<function=run>\n<parameter=city>\nOslo\n</parameter>\n</function>" + closer
+    text = one if second is None else one + second + one
+    offered = {"type": "function", "function": {"name": "run", "parameters": PLACE}}
+    stage = toy(templates["Qwen3-Coder"]).turn(tools=[offered])
+    stage.play(["I will look.", "\n\n", *text])
+    assert stage.calls == [("run", '{"city": "Oslo"}')] * text.count("<function=")
+    assert (stage.answer, stage.turn.finish) == ("I will look.", "tool_calls")
+    rules = call_grammar(Toolset(SYNTAXES["qwen-xml"], {"run": PLACE}), "<function=", "")
+    assert judge.accepts(rules, text.removeprefix("<function="))
+
+
+def test_a_real_engine_makes_the_call_that_lacks_its_opener(serve, templates):
+    bare = ["<function", "=run", ">\n<parameter=city>\nOslo\n</parameter>\n", "</function>"]
+    script = {"chains": [["assistant\n", *bare, EOS]], "template": templates["Qwen3-Coder"]}
+    script["markers"] = [*MARKERS, "assistant\n"]
+    offered = {"type": "function", "function": {"name": "run", "parameters": PLACE}}
+    result = serve(script).stream(tools=[offered], max_tokens=60)
+    assert (result.calls, result.answer) == ([("run", '{"city": "Oslo"}')], "")
 
 
 @given(st.sampled_from(list(SYNTAXES)), st.integers(0, 999))

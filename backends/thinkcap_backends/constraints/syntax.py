@@ -35,6 +35,8 @@ class Syntax:
     """Follows the last call."""
     id_length: int | None = None
     """For templates that insist on one."""
+    stand_in: str | None = None
+    """An opener that is really the start of the head, for models that forget the proper one."""
 
     @property
     def openers(self) -> tuple[str, ...]:
@@ -42,6 +44,14 @@ class Syntax:
 
     def heads_after(self, opener: str) -> list[str]:
         return [head for own, head in self.heads if own == opener]
+
+    def ways_on(self, opener: str) -> tuple[str, ...]:
+        """What leads from one call's tail to another head like those after `opener`."""
+        if self.between is None:
+            return ()
+        if opener == self.stand_in:
+            return f"{self.between}\n{opener}", f"\n{opener}"
+        return (self.between,)
 
 
 def closers_in(text: str) -> list[str]:
@@ -61,10 +71,11 @@ HERMES = Syntax(
 def _function_tags(name: str, tag: str, pad: str) -> Syntax:
     return Syntax(
         name,
-        ((f"<{tag}>", f"\n<function={NAME}>\n"),),
+        ((f"<{tag}>", f"\n<function={NAME}>\n"), ("<function=", f"{NAME}>\n")),
         Tags("<parameter=", f">{pad}", f"{pad}</parameter>\n"),
         tail=f"</function>\n</{tag}>",
         between=f"\n<{tag}>",
+        stand_in="<function=",
     )
 
 

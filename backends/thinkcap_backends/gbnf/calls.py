@@ -20,11 +20,12 @@ class Calls:
         rules = arguments(values, syntax.arguments, list(tools.schemas.values()))
         self._arguments = dict(zip(tools.schemas, rules, strict=True))
         self._calls, self._rests = {}, {}
-        between = f"{_some_of_them(syntax, syntax.tail)} {loose(syntax.between or '')}"
+        tail = _some_of_them(syntax, syntax.tail)
         ending = _some_of_them(syntax, syntax.tail + syntax.closer)
         for opener in syntax.openers if tools.schemas else ():
             call = self._calls[opener] = frames.either(self._options(opener, ""))
-            more = frames.repeat(f"{between} {call}", 0, _MOST_CALLS - 1) if tools.several else ""
+            further = f"{tail} ({' | '.join(map(loose, syntax.ways_on(opener)))}) {call}"
+            more = frames.repeat(further, 0, _MOST_CALLS - 1) if tools.several else ""
             self._rests[opener] = frames.rule(f"{more} {ending}")
         self.rules = frames.rules() + values.rules()
         """To be added to any grammar that uses a `section`."""

@@ -32,7 +32,8 @@ class CallReader:
         self._received = [opener]
         self._unused_from = 0
         lead = _PLACEHOLDER.split(tools.syntax.heads_after(opener)[0])[0]
-        self._next_call = ((tools.syntax.between or "") + lead).strip() if tools.several else ""
+        self._ways_on = tools.syntax.ways_on(opener) if tools.several else ()
+        self._next_call = [(way + lead).strip() for way in self._ways_on]
         """How a further call begins."""
         self._parser = self._section()
 
@@ -60,7 +61,7 @@ class CallReader:
             yield from self._call()
             if syntax.closer and (yield from cursor.accept(syntax.closer)):
                 self._mark_used()
-            elif self.tools.several and (yield from cursor.accept(syntax.between or "")):
+            elif (yield from cursor.accept_any(self._ways_on)):
                 continue
             # Wait for what follows the white space: in a thought, more text makes this a draft.
             yield from cursor.take_while(str.isspace)
@@ -107,17 +108,15 @@ class CallReader:
 
     def _goes_on(self) -> Step[bool]:
         """Whether the section's closer or a further call comes next."""
-        for mark in (self.tools.syntax.closer, self._next_call):
-            if mark and (yield from self._cursor.accept(mark)):
-                return True
-        return False
+        marks = filter(None, [self.tools.syntax.closer, *self._next_call])
+        return (yield from self._cursor.accept_any(marks))
 
     def _is_over(self) -> Step[bool]:
         """Whether the call ends here. A value may quote a tail, but then more text follows it."""
         syntax, cursor = self.tools.syntax, self._cursor
         for closer in closers_in(syntax.tail):
             yield from cursor.accept(closer)
-        if self._next_call and (yield from cursor.accept(self._next_call)):
+        if (yield from cursor.accept_any(filter(None, self._next_call))):
             return True
         yield from cursor.accept(syntax.closer)
         return (yield from cursor.at_end())

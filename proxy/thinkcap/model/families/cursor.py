@@ -1,6 +1,6 @@
 """A cursor over text that is still arriving. Its methods yield when they need more."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from typing import TypeVar
 
 from thinkcap.model.families.scanner import Scanner
@@ -47,6 +47,12 @@ class Cursor:
                 return False
             self.position += 1
         return True
+
+    def accept_any(self, literals: Iterable[str]) -> Step[bool]:
+        for literal in literals:
+            if (yield from self.accept(literal)):
+                return True
+        return False
 
     def expect(self, literal: str) -> Step[None]:
         if not (yield from self.accept(literal)):
