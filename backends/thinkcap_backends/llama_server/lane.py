@@ -34,8 +34,10 @@ class Lane:
         self.open_ended = False
         """Its latest leg may end at any moment, as an answer does."""
         self.running = self.starting = False
-        self.sent_at = self.ended_at = self.crossed_at = -math.inf
-        """When its latest leg was sent and when it ended, and when another turn's last started."""
+        self.sent_at = self.started_at = self.ended_at = -math.inf
+        """When its latest leg was sent, was seen to start, and ended."""
+        self.crossed_at = -math.inf
+        """When another turn's leg last started."""
 
     @property
     def launched(self) -> bool:
@@ -59,8 +61,8 @@ class Lane:
     @property
     def about_to_end(self) -> bool:
         """An answer that has only just begun may be a very short one."""
-        young = self.open_ended and self.age < ARRIVAL_SECONDS
-        return self.running and (young or not self.ticket.busy)
+        young = self.starting or time.monotonic() - self.started_at < ARRIVAL_SECONDS
+        return self.running and ((self.open_ended and young) or not self.ticket.busy)
 
     @property
     def about_to_be_idle(self) -> bool:

@@ -9,7 +9,7 @@ import math
 import time
 
 from thinkcap_backends.llama_server.client import BLANK, Client
-from thinkcap_backends.llama_server.lane import ARRIVAL_SECONDS, Lane, briefly_while, shared_length
+from thinkcap_backends.llama_server.lane import ARRIVAL_SECONDS, Lane, shared_length
 from thinkcap_backends.slots import Slots
 
 _SIMILAR = 0.1  # the server's own threshold
@@ -93,15 +93,25 @@ class SharedSlots:
             return None
         self._fetching = True
         try:
-            if not self._names_a_slot:  # then no rival may fall idle before the request arrives
-                await briefly_while(self.slots, lambda: any(r.about_to_end for r in lane.rivals))
-            # One token moves every idle slot to RAM, and leaves one that is like no prompt at all.
-            sent_at = time.monotonic()
-            reply = await self._client.post("/completion", BLANK, patience=60, pooled=False)
-            self._swept(sent_at)
+            if self._names_a_slot:
+                return await self._sweep()
+            # The server will choose the slot, so no rival may fall idle before the request arrives.
+            # Nothing else is sent meanwhile, so the rivals run out.
+            while True:
+                while any(rival.about_to_end for rival in lane.rivals):
+                    await self.slots.changed(ARRIVAL_SECONDS / 4)
+                await self._sweep()
+                if not any(r.about_to_end or r.ended_at > self._swept_at for r in lane.rivals):
+                    return None
         finally:
             self._fetching = False
-        return int(reply["id_slot"]) if self._names_a_slot else None
+
+    async def _sweep(self) -> int:
+        """One token moves every idle slot to RAM. Returns its slot, which is like no prompt now."""
+        sent_at = time.monotonic()
+        reply = await self._client.post("/completion", BLANK, patience=60, pooled=False)
+        self._swept(sent_at)
+        return int(reply["id_slot"])
 
     def _may_be_obstructed(self, lane: Lane) -> bool:
         """Whether an idle slot may attract the lane's request, or fill the cells that it needs."""

@@ -99,7 +99,7 @@ class Traffic:
     def started(self, lane: Lane) -> None:
         """The server has been seen to start the lane's request."""
         if lane.starting:
-            lane.starting = False
+            lane.starting, lane.started_at = False, time.monotonic()
             self._rules.started(lane)
             self._rules.slots.notify()
 
