@@ -48,6 +48,20 @@ def long_thought(count=5000, emoji_every=0, **options):
     return thinks(words(count, emoji_every=emoji_every), **options)
 
 
+def paragraphs(count, length=40):
+    """Tokens that never repeat, with a paragraph's end after every so many."""
+    return [f" p{n}.\n\n" if n % length == length - 1 else f" w{n}" for n in range(count)]
+
+
+def becomes_sure(count=2000, at=None, **options):
+    """A probe ends in the letter d. Up to token `at` the puppet thinks on after its answer."""
+    script = thinks(paragraphs(count), **options)
+    script["chains"].append(["d", "{7", "}\n", "Wait", ",", " no", ".\n\n"])
+    if at is not None:
+        script |= {"trigger": f" w{at}", "later": [["d", "{42", "}\n", "</think>"]]}
+    return script
+
+
 def drainable(count=6000):
     """llama-server's control route works once a leg has made a full stop."""
     return thinks([" First", ".", *words(count)])

@@ -12,13 +12,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.engines import wait_for
-from tests.scripts import long_thought
+from tests.engines import fetch, wait_for
+from tests.puppet import ATTENTION
+from tests.rig import QUESTION, settings_from
+from tests.scripts import REPLY, WEATHER, becomes_sure, calls_weather, long_thought
 from tests.test_settings import STORED
-from thinkcap.commands.tune.questions import Question, read_questions
-from thinkcap.commands.tune.results import Arm, Results, Thought
-from thinkcap.commands.tune.scoring import agree, is_right
-from thinkcap.commands.tune.summary import Row, recommend, wilson
+from thinkcap.commands.tune.advice import config_lines, recommend
+from thinkcap.commands.tune.questions import Question, read_questions, request_for
+from thinkcap.commands.tune.results import Arm, Auto, Probe, Results, Thought
+from thinkcap.commands.tune.summary import Row, wilson
 from thinkcap_backends.errors import SetupError
 
 TWO = [Question("Half, of 84?", "42"), Question("Größe?", None)]
@@ -63,6 +65,53 @@ def test_a_sweep_thinks_once_for_each_question(tune, llama_server, tmp_path):
     assert (tmp_path / "out/plot.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_with_no_answers_it_calibrates_the_exit_from_one_thought(tune, llama_server, tmp_path):
+    (tmp_path / "questions.csv").write_text("prompt,expected\nA?,42\nB?,42\n")
+    server = llama_server(becomes_sure(3000, at=900, arch=ATTENTION), slots=2)
+    printed, notes = tune(server, "--budgets", "2500,auto").communicate()
+    assert "Not used: 'expected'" in notes
+    assert printed.endswith("For the config file:\n\nbudget = 0\nconfidence = 0.999\n")
+    records = [json.loads(line) for line in (tmp_path / "out/results.jsonl").open()]
+    exits = [record for record in records if record["kind"] == "auto"]
+    assert len(exits) == 2 * 4
+    assert {(r["ended_by"], r["thinking_tokens"], r["reply"]) for r in exits} == {
+        ("confident", 1242, REPLY)
+    }
+    made = server.metric("tokens_predicted_total")
+    assert 2 * 2500 < made < 2 * 2600
+    assert tune(server, "--budgets", "2500").communicate()[0] == printed
+    assert server.metric("tokens_predicted_total") - made < 30  # only to get to know the server
+    (tmp_path / "config.toml").write_text(printed.rpartition(":")[2])
+    assert settings_from("--config", tmp_path / "config.toml").confidence == 0.999
+
+
+def test_a_row_may_be_a_whole_request_and_each_verdict_is_stored(tune, llama_server, tmp_path):
+    call = {"name": "weather", "arguments": {"city": "Oslo"}}
+    rows = [
+        {"messages": QUESTION, "tools": [WEATHER], "answer": call},
+        {},
+        {"prompt": "Rome?", "tools": [WEATHER], "answer": call | {"arguments": {"city": "Rome"}}},
+    ]
+    (tmp_path / "questions.csv").write_text("\n".join(map(json.dumps, rows)))
+    server = llama_server(calls_weather())
+    tune(server, "--budgets", "100", "--system", "Be brief.").communicate()
+    scores = [json.loads(line) for line in (tmp_path / "out/scores.jsonl").open()]
+    assert [score["right"] for score in scores if score["budget"]] == [True, False]
+    assert "Oslo" in scores[-1]["extracted"]
+    thought = next(iter(Results(tmp_path / "out/results.jsonl", {}).thoughts.values()))
+    prompt = fetch(server.url + "/detokenize", {"tokens": thought.prompt_ids}).json["content"]
+    assert ("Be brief." in prompt, "The weather in a city" in prompt) == (True, True)
+
+
+def test_a_scorer_of_ones_own(tune, llama_server, tmp_path):
+    (tmp_path / "own.py").write_text("def odd(reply, row): return row['answer'] not in reply")
+    server = llama_server(long_thought(20))
+    printed, _ = tune(server, "--budgets", "10", "--scorer", f"{tmp_path}/own.py:odd").communicate()
+    assert "25%  5% to 70%" in printed
+    _, problem = tune(server, "--scorer", tmp_path / "own.py").communicate()
+    assert "has no function score(reply, row)" in problem
+
+
 def test_it_resumes_after_ctrl_c_without_losing_work(tune, llama_server, tmp_path):
     server = llama_server(long_thought())
     first = tune(server, "--budgets", "100,2000")
@@ -91,6 +140,40 @@ def test_results_of_the_first_format_still_open(tmp_path):
     with pytest.raises(SetupError, match="another model"):
         Results(path, conditions | {"model": "other"})
     assert path.read_bytes() == (STORED / "results-1.jsonl").read_bytes()
+
+
+def test_the_first_format_becomes_the_second_with_its_next_record(tmp_path):
+    path = shutil.copy(STORED / "results-1.jsonl", tmp_path / "results.jsonl")
+    conditions = {"model": "abc", "seed": 0, "answer-tokens": 2048}
+    results = Results(path, conditions)
+    results.add(Probe("Q", 2, [5], [-0.5]))
+    results.add(Auto("Q", 1, "W", "42", 1, 9, 0.5, "confident", "stop", 0.99))
+    assert path.read_bytes() == (STORED / "results-2.jsonl").read_bytes()
+    assert vars(Results(path, conditions)) == vars(results)
+
+
+def test_the_loosest_threshold_that_keeps_the_score_is_recommended():
+    def row(confidence, right, tokens):
+        marks = [n < right for n in range(1000)]
+        return Row(Arm(4096, "", confidence), marks, tokens, tokens, 1, 500, 0)
+
+    rows = [row(0, 900, 1000), row(0.9, 899, 400), row(0.97, 870, 500), row(0.99, 895, 600)]
+    assert config_lines([*rows, row(0.999, 900, 800)]) == 'budget = "auto"\nconfidence = 0.99'
+
+
+def test_nothing_in_a_row_is_dropped_silently(tmp_path):
+    (tmp_path / "q.csv").write_text(
+        'ID,System,Prompt,Gold,temperature,response_format\n7,Be kind.,Why?,B,0,"{""type"": '
+        '""json_object""}"\n8,,How?,C,,\n'
+    )
+    first, second = read_questions(tmp_path / "q.csv", system="Be brief.", answer_column="GOLD")
+    request = request_for(first.prompt)
+    assert [message["content"] for message in request.messages] == ["Be kind.", "Why?"]
+    assert (request.sampling, request.schema) == ({"temperature": 0}, {"type": "object"})
+    assert (first.answer, first.unused, first.asked) == ("B", ("id",), "Why?")
+    assert request_for(second.prompt).messages[0]["content"] == "Be brief."
+    with pytest.raises(SetupError, match="nothing under 'label'; it has id, system"):
+        read_questions(tmp_path / "q.csv", answer_column="label")
 
 
 @pytest.mark.parametrize(
@@ -123,6 +206,7 @@ def test_questions_as_people_really_save_them(tmp_path, name, text, encoding):
         ("", "header row"),
         ("prompt\n", "no questions"),
         ('{"prompt": "a"}\n{"promt": "b"}', "line 2 has no text under 'prompt'"),
+        ('{"messages": [{"role": "king"}]}', r"line 1: messages\[0\]"),
         ('{"prompt": "a"}\n{"prompt": }', "line 2 is not JSON"),
         ("prompt,answer\nHalf, of 84?,42", "line 2 has more cells"),
         ('prompt,answer\n"Half,42\nB,1\n', "quote"),
@@ -144,34 +228,6 @@ def test_any_csv_comes_back(tmp_path, prompts, delimiter):
     )
     (tmp_path / "q").write_bytes(text.getvalue().encode())
     assert [question.prompt for question in read_questions(tmp_path / "q")] == prompts
-
-
-@pytest.mark.parametrize(
-    ("reply", "expected", "right"),
-    [
-        (r"9 * 2 = 18, so \boxed{18}. That took 2 steps.", "18", True),
-        ("**Answer:** He made **$70,000** in 3 years.", "70000", True),
-        (r"\boxed{\$70,\!000}", "work\n#### 70,000", True),
-        ("It is 18.00.", "18", True),
-        ("18 is wrong. The answer is 19.", "18", False),
-        ("It is -18", "18", False),
-        ("The answer is: PARIS.", "Paris", True),
-        ("Not Paris.\nThe answer is Rome", "Paris", False),
-        ("", "0", False),
-    ],
-)
-def test_scoring(reply, expected, right):
-    assert is_right(reply, expected) is right
-
-
-def test_a_number_from_the_question_is_not_taken_for_the_answer():
-    assert is_right("He pays $64 for the 16 glasses.", "64", "What do 16 glasses cost?")
-    assert is_right("He pays $16 for the 16 glasses.", "16", "What do 16 glasses cost?")
-
-
-def test_agreement():
-    assert agree(r"So \boxed{5}", "The answer is 5.")
-    assert not agree("The answer is 6.", "The answer is 5.")
 
 
 def test_the_interval_is_wilsons():

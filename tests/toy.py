@@ -35,6 +35,7 @@ class Toy(Engine):
             ends=frozenset([self.id(control[-1])]),
         )
         super().__init__(ModelCard("toy", "toy", vocabulary, template, 1_000_000, "none"), 1)
+        self.why_no_probes = None
         self._template = ChatTemplate(template)
         longest_first = sorted((*special, *control), key=len, reverse=True)
         self._special = re.compile(f"({'|'.join(map(re.escape, longest_first))})")
@@ -111,7 +112,7 @@ class Stage:
         assert ids[: len(self._known)] == self._known, "the ids did not only grow"
         if self.leg:
             assert ids[: len(self._committed)] == self._committed, "the engine would read again"
-            assert self.leg.ids == ids
+            assert self.leg.ids[: len(ids) if self.leg.aside else None] == ids
             assert self.leg.limit > 0
         if ids[: len(self._made)] == self._made:  # a token that was held aside has been kept
             self._known = max(self._known, self._made, key=len)
@@ -125,6 +126,10 @@ class Stage:
         self.turn.receive(tokens, now)
         self._known = list(self.turn.ids)
         self.events += self.turn.reader.take()
+
+    def answers_probe(self, *pieces, logprobs=None):
+        assert self.leg.aside
+        self.turn.receive_probe(list(map(self.engine.id, pieces)), logprobs or [0] * len(pieces))
 
     def play(self, script, after_cut=("Done", EOS)):
         """Say `script`, and `after_cut` once something has been inserted."""

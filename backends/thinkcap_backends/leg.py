@@ -1,5 +1,6 @@
 """One generation call: what is asked of an engine, and what it gives back."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -34,6 +35,12 @@ class Leg:
     """Where in `ids` a later prompt is likely to part from this one, in ascending order."""
     lasting: bool = False
     """The next prompt will probably repeat what this leg makes, as in a tool loop."""
+    horizon: int | None = None
+    """It only pauses a thought, which may go on for this many tokens."""
+    ends_soon: bool = False
+    """One of its stop texts is expected within a few dozen tokens."""
+    aside: bool = False
+    """A probe. The next leg will probably go back to what the engine holds now."""
 
 
 @dataclass(slots=True)
@@ -56,6 +63,8 @@ class LegReport:
     """Why the engine may now hold ids that were never delivered."""
     advice: str | None = None
     """Why this leg had to read again, if a setting of the engine would cure that."""
+    spare_probes: float = math.inf
+    """How many more this turn may make without pushing anything out of the engine's cache."""
 
     def include(self, earlier: "LegReport") -> None:
         """Add what a call that prepared this leg has read."""

@@ -87,6 +87,9 @@ class Engine(ABC):
     chat_route: ChatRoute | None = None
     """Its own way to serve a chat, if it has one."""
 
+    why_no_probes: str | None = "this engine does not take token ids"
+    """None if it gives true probabilities, and can take a few tokens back at no cost."""
+
     def __init__(self, card: ModelCard, slots: int) -> None:
         self.card = card
         self.slots = Slots(slots)

@@ -50,6 +50,7 @@ class Cache:
         self._aside: dict[_Conversation, State] = {}
         """With their whole states, the one that was used longest ago first."""
         self._has_logits = False
+        self._before_probe: State | None = None
 
     @property
     def length(self) -> int:
@@ -66,6 +67,7 @@ class Cache:
         extends = ids[: len(held)] == held and (len(ids) > len(held) or self._has_logits)
         if not extends or (leg.opens and len(ids) > len(held)):
             self._seek(ids[:-1])  # the last id has to be read, to get the logits that follow it
+        self._mark_way_back(leg)
         if not leg.opens:
             return set()
         self._current.prompt_length = len(ids)
@@ -95,6 +97,17 @@ class Cache:
         self._has_logits = False
         if self._memory.forgets or not self._memory.cut(self.length):
             self._clear()
+
+    def _mark_way_back(self, leg: Leg) -> None:
+        """A probe's checkpoint lasts for one leg, so it need not push out any other."""
+        current, memory = self._current, self._memory
+        if (spent := self._before_probe) is not None:
+            current.checkpoints = {at: s for at, s in current.checkpoints.items() if s is not spent}
+            self._before_probe = None
+        if leg.aside and memory.forgets and self.length not in current.checkpoints:
+            self._before_probe = memory.copy(memory.size(partial=True), partial=True)
+            if self._before_probe is not None:
+                current.checkpoints[self.length] = self._before_probe
 
     def _seek(self, ids: Sequence[int]) -> None:
         current = self._current

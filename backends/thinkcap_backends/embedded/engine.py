@@ -18,6 +18,8 @@ from thinkcap_backends.vocabulary import Vocabulary
 class EmbeddedEngine(Engine):
     """A model in a child process, which takes one turn at a time."""
 
+    why_no_probes = None
+
     def __init__(self, options: EmbeddedOptions, child: Child, hello: Json) -> None:
         super().__init__(_card(options, hello), slots=1)
         self.child = child
@@ -64,7 +66,7 @@ class EmbeddedEngine(Engine):
                 await self._receive(LegReport())
         sampling = {**leg.sampling, "logit_bias": logit_biases(leg)}
         fields = {"ids": leg.ids, "limit": leg.limit, "stop": leg.stop, "grammar": leg.grammar}
-        fields |= {"forks": leg.forks, "opens": leg.opens, "sampling": sampling}
+        fields |= {"forks": leg.forks, "opens": leg.opens, "aside": leg.aside, "sampling": sampling}
         self.child.send("generate", leg=fields)
         self._leg_open = True
         try:

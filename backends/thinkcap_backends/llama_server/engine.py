@@ -44,6 +44,7 @@ class LlamaServer(Engine):
         self.drain = drain
         self.chat_route = NativeRoute(client, self.chat, has_control)
         self.habits = habits = habits or Habits()
+        self.why_no_probes = _why_no_probes(habits)
         self.checkpoints = Checkpoints(complete=habits.unused)
         self.traffic = Traffic(client, slots)
         self.traffic.note_pace(habits.seconds_per_token)
@@ -153,6 +154,16 @@ class LlamaServer(Engine):
         vocabulary, joined = self.card.vocabulary, "\0".join(texts)
         spellings = (vocabulary.special[token] for token in vocabulary.control)
         return [spelling for spelling in spellings if spelling in joined]
+
+
+def _why_no_probes(habits: Habits) -> str | None:
+    if habits.rewinds:
+        return None
+    if not habits.returns:
+        return "this llama-server leaves no checkpoint from which a hybrid model could go on"
+    if habits.speculates:
+        return "under speculative decoding, a hybrid model runs past the place to go on from"
+    return None
 
 
 async def _adapters(client: Client) -> list[str]:

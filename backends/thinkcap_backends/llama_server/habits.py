@@ -23,6 +23,8 @@ class Habits:
 
     rewinds: bool = False
     """The model can drop its last few tokens at no cost, which a hybrid model cannot."""
+    returns: bool = False
+    """If not, it can still go back to where the latest request began."""
     checkpoints: bool = True
     """The server leaves checkpoints, as it does for hybrid and sliding-window models."""
     clears_idle: bool = True
@@ -67,12 +69,21 @@ async def learn_habits(client: Client, vocabulary: Vocabulary, slots: int, unuse
         )
         return bool(reply["timings"]["cache_n"])
 
+    async def returns() -> bool:
+        start = [y] * _PROMPT
+        await _complete(client, start, n_predict=1, **same_slot)
+        await _complete(client, start + [x] * _KEPT, n_predict=2, ignore_eos=True, **same_slot)
+        back, _ = await _complete(client, [*start, x], n_predict=1, **same_slot)
+        return bool(back["timings"]["cache_n"] == _PROMPT)
+
+    rewinds = branched["timings"]["cache_n"] == _KEPT
     clears_idle = slots > 1 and not await is_reused_in(timed["id_slot"], [*branch, y])
     return Habits(
-        rewinds=branched["timings"]["cache_n"] == _KEPT,
+        rewinds=rewinds,
         checkpoints=_PROMPT - BEFORE_THE_END in batch_ends,
         clears_idle=clears_idle,
         fetches_into_slot=clears_idle and await is_reused_in(None, [*branch, y, y]),
+        returns=not rewinds and await returns(),
         speculates=bool(set(settings.get("speculative.types", "").split(",")) - {"none", ""}),
         unused=unused,
         seconds_per_token=timed["timings"]["predicted_ms"] / _TIMED / 1e3,

@@ -33,6 +33,8 @@ class Lane:
         """The tokens that its latest leg asked for, and how many of them are still to come."""
         self.open_ended = False
         """Its latest leg may end at any moment, as an answer does."""
+        self.ends_soon = False
+        """It is expected to, so its slot never counts as occupied."""
         self.running = self.starting = False
         self.sent_at = self.started_at = self.ended_at = -math.inf
         """When its latest leg was sent, was seen to start, and ended."""
@@ -52,7 +54,8 @@ class Lane:
     @property
     def just_begun(self) -> bool:
         """Most of a long leg is still to come, which is time enough even on a tiny model."""
-        return self.running and self.left > max(self.limit // 2, _A_FEW_STEPS)
+        long_way = self.left > max(self.limit // 2, _A_FEW_STEPS)
+        return self.running and long_way and not self.ends_soon
 
     @property
     def age(self) -> float:

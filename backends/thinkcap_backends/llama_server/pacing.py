@@ -14,23 +14,32 @@ LONGEST_LEG = 2040
 HURRIED_SECONDS = 1.5
 _FOR_THE_ANSWER = 6  # checkpoints, for the cut, a call and the next prompt's primer
 _ONCE_FULL = 16  # in a long conversation the oldest are being dropped anyway
+_FOR_A_MESSAGE = 3  # checkpoints at most, which is what the first leg of a seeded turn is charged
 _LAST_RESORT = 3  # legs
+_FOR_A_PROBE = 2  # checkpoints: where the thought pauses, and where its paragraph ends
 
 
 class Pacing:
     """Spends the checkpoints that one turn's prompt has left free."""
 
-    def __init__(self, used: int | None, *, lasting: bool) -> None:
+    def __init__(self, used: int | None, *, lasting: bool, seeded: bool = False) -> None:
         """`used` counts the conversation's checkpoints, and is None if the model needs none."""
         self._spare: float = math.inf
         self._for_later_turns = 0.0
+        self._flat_rate = _FOR_A_MESSAGE if seeded else None
         if used is not None:
             self._spare = _ONCE_FULL if used > KEPT else KEPT - used - _FOR_THE_ANSWER
             # The next prompt frees this turn's checkpoints only if it leaves the thinking out.
             self._for_later_turns = max(self._spare * 2 // 3, 0) if lasting else 0
 
     def spend(self, checkpoints: int) -> None:
-        self._spare -= checkpoints
+        self._spare -= self._flat_rate or checkpoints
+        self._flat_rate = None
+
+    @property
+    def probes(self) -> float:
+        """How many the turn can still afford, and yet reach its limit afterwards."""
+        return max(self._spare - self._for_later_turns - _LAST_RESORT, 0) / _FOR_A_PROBE
 
     def length(self, made: int, limit: int, *, usual: int, hurried: int | None) -> int:
         """For a leg that may make `limit` tokens after `made`. Both wishes are in tokens."""

@@ -18,6 +18,7 @@ from thinkcap_backends.slots import Ticket
 TAIL = 7
 _ONE_BATCH = 2048
 _SHORTEST_LEG = 8
+_SEEDED_PACE = 0.025  # seconds for a token
 _HEAD_ROOM = 512  # cells that a constrained answer claims beyond what it has
 _REPLY_FIELDS = ["tokens", "stop", "id_slot", "tokens_predicted", "timings"]
 _RAM_TOO_SMALL = (
@@ -38,7 +39,7 @@ class ServerSeat:
         self._lane = self._traffic.enter(ticket, prompt)
         self._pacing: Pacing | None = None
         self._stream: Stream | None = None
-        self._stoppable = self._only_prompt = self._hung_up = False
+        self._stoppable = self._only_prompt = self._hung_up = self._aside = False
 
     def stop(self) -> None:
         if self._stream:
@@ -49,12 +50,17 @@ class ServerSeat:
         if self._hung_up:
             await self._traffic.slot_released(self._lane.limit)
         self._stoppable = leg.stoppable
-        self._lane.open_ended = not leg.exact
-        self._lane.greedy = leg.sampling.get("temperature", 1) <= 0
+        self._aside = leg.aside
+        self._lane.open_ended = not (leg.exact or leg.horizon)
+        self._lane.ends_soon = leg.ends_soon
+        if not leg.aside:
+            self._lane.greedy = leg.sampling.get("temperature", 1) <= 0
         drain, reliable = await self._drain_for(leg)
         lost_ids = bool(self.report.loss) and not self._hung_up
         preparations = await self._prime(leg)
-        limit, streamed = self._shape(leg, lost_ids, hurried=leg.stoppable and not reliable)
+        # A thought that pauses for probes has short legs anyway, and no checkpoints to spare.
+        hurried = leg.stoppable and not reliable and not leg.horizon
+        limit, streamed = self._shape(leg, lost_ids, hurried=hurried)
         if leg.grammar is None:
             limit = await self._ticket.claim(len(leg.ids), limit)
         else:
@@ -67,6 +73,10 @@ class ServerSeat:
                 yield tokens
         for earlier in reversed(preparations):
             self.report.include(earlier)
+        assert self._pacing
+        self.report.spare_probes = self._pacing.probes
+        if leg.aside:  # whatever it has lost, the next leg does not need
+            self.report.loss = None
 
     def leave(self) -> None:
         self._traffic.leave(self._lane)
@@ -96,8 +106,10 @@ class ServerSeat:
             forks = leg.forks if wanted else ()
             for length in engine.checkpoints.primers(leg.ids, forks, engine.card.vocabulary.ends):
                 reports.append(await self._read(Leg(leg.ids[:length], 1, sampling=leg.sampling)))
-            used = len(engine.checkpoints.along(leg.ids))
-        self._pacing = Pacing(used, lasting=leg.lasting)
+            # A seeded turn has to count the same whether or not its last message is cached.
+            known = leg.ids[: max(leg.forks, default=0) + 1] if _is_seeded(leg) else leg.ids
+            used = len(engine.checkpoints.along(known))
+        self._pacing = Pacing(used, lasting=leg.lasting, seeded=_is_seeded(leg))
         return reports
 
     def _adds_nothing(self, ids: Sequence[int]) -> bool:
@@ -123,7 +135,7 @@ class ServerSeat:
 
     def _shape(self, leg: Leg, lost_ids: bool, *, hurried: bool) -> tuple[int, bool]:
         """How many tokens to ask for, and whether to stream them."""
-        if leg.grammar is not None:
+        if leg.grammar is not None or leg.aside:
             return leg.limit, True
         if lost_ids:  # a short stream could lose the same ids again
             return min(leg.limit, TAIL), False
@@ -132,14 +144,15 @@ class ServerSeat:
             long_read = len(leg.ids) - self._lane.held > _ONE_BATCH
             return (1, True) if long_read else (leg.limit, False)
         assert self._pacing
-        pace = self._traffic.seconds_per_token
+        # Each leg has a seed of its own, so the lengths of seeded legs may not depend on a clock.
+        pace = _SEEDED_PACE if _is_seeded(leg) else self._traffic.seconds_per_token
         length = self._pacing.length(
             max(len(leg.ids) - len(self._lane.prompt), 0),
-            leg.limit - TAIL * leg.exact,
+            leg.horizon or leg.limit - TAIL * leg.exact,
             usual=min(self._ticket.share(len(leg.ids)) or LONGEST_LEG, LONGEST_LEG),
             hurried=max(int(HURRIED_SECONDS / pace), _SHORTEST_LEG) if hurried and pace else None,
         )
-        return length, True
+        return min(length, leg.limit), True
 
     def _body(self, leg: Leg, limit: int) -> Json:
         body = {
@@ -186,7 +199,7 @@ class ServerSeat:
     async def _streamed(self, body: Json, drain: Drain | None) -> AsyncGenerator[Tokens, None]:
         lane, length, limit = self._lane, len(body["prompt"]), body["n_predict"]
         stream = self._stream = Stream(self._engine, body, drain, self.report)
-        stream.on_progress = self.on_progress
+        stream.on_progress, stream.ends_soon = self.on_progress, lane.ends_soon
         outgrows_its_cells = "grammar" in body and self._engine.slots.cells is not None
         started = partial(self._traffic.started, lane)
         async with aclosing(stream.run(self._ticket, started)) as batches:
@@ -226,9 +239,13 @@ class ServerSeat:
         habits, reused = self._engine.habits, self.report.reused
         if reused is None:
             return
-        if habits.checkpoints:
+        if habits.checkpoints and not self._aside:  # going back removes those of a probe
             left = self._engine.checkpoints.note(ids, reused)
             if self._pacing:
                 self._pacing.spend(left)
         if held and habits.clears_idle and reused < min(held, len(self._lane.prompt)) // 2:
             self.report.advice = _RAM_TOO_SMALL
+
+
+def _is_seeded(leg: Leg) -> bool:
+    return "seed" in leg.sampling and leg.sampling.get("temperature", 1) > 0

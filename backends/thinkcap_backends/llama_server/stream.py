@@ -30,6 +30,7 @@ class Stream:
         """End soon, but only in a way that has nothing read again."""
         self.abandoning = False
         """Hang up, whatever that costs."""
+        self.ends_soon = False
         self.final: Json | None = None
         """The server's last event, unless we hung up before it."""
         self.on_progress: Callable[[int, int], None] | None = None
@@ -71,7 +72,8 @@ class Stream:
                     # The turn asks again after each token, for as long as it wants the stop.
                     self.stopping = await brake.pull(events[0].get("id", ""), left)
                 else:
-                    ticket.set_busy(self._engine.traffic.lasts(left) or self._unread > _TWO_BATCHES)
+                    lasts = self._engine.traffic.lasts(left) and not self.ends_soon
+                    ticket.set_busy(lasts or self._unread > _TWO_BATCHES)
         raise EngineLost(f"upstream {client.http.url} ended a stream half way")
 
     async def _decode(self, events: list[Json]) -> Tokens:

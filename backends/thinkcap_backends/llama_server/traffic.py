@@ -87,7 +87,7 @@ class Traffic:
         lane.limit = lane.left = limit
         lane.running = lane.starting = True
         lane.sent_at = time.monotonic()
-        lane.ticket.set_busy(self.lasts(limit))
+        lane.ticket.set_busy(self.lasts(limit) and not lane.ends_soon)
         try:
             yield
         finally:

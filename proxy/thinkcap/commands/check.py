@@ -23,6 +23,8 @@ async def check(service: Service, model: str | None) -> bool:
     card = engine.card
     for name, value in _facts(card, profile):
         print(f"{name:<13}{value}")
+    why = engine.why_no_probes
+    print(f"{'early exit':<13}{f'none, because {why}' if why else 'possible, with --budget auto'}")
     if profile.warning:
         print(f"\nFAILED: {profile.warning}")
         return False

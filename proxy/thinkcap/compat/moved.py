@@ -68,7 +68,7 @@ MOVED = {
     "thinkcap.tune.questions": "thinkcap.commands.tune.questions",
     "thinkcap.tune.results": "thinkcap.commands.tune.results",
     "thinkcap.tune.scoring": "thinkcap.commands.tune.scoring",
-    "thinkcap.tune.summary": "thinkcap.commands.tune.summary",
+    "thinkcap.tune.summary": "thinkcap.commands.tune.summary thinkcap.commands.tune.advice",
     "thinkcap.tune.sweep": "thinkcap.commands.tune.sweep",
     "thinkcap.turn.alphabet": "thinkcap.model.alphabet",
     "thinkcap.turn.driver": "thinkcap.runtime.driver",

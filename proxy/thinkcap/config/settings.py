@@ -9,11 +9,12 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from thinkcap.core.values import Count, Limit, Lower, Seconds, suggest
+from thinkcap.core.values import Budget, Count, Limit, Lower, Seconds, Threshold, suggest
 from thinkcap.model.families.family import FAMILIES, Family
 from thinkcap_backends.embedded.options import DEFAULT_CACHE_RAM
 
 DEFAULT_WRAP_UP = "My time for thinking is up, so I will now give the final answer directly."
+DEFAULT_CONFIDENCE = 0.993
 DEFAULT_EFFORTS = {
     "minimal": 256,
     "low": 1024,
@@ -79,7 +80,14 @@ class Section(BaseModel):
 class ThinkingSettings(Section):
     """These may also be set for one model."""
 
-    budget: Limit = _setting(None, "N", "thinking tokens, for requests that name no budget")
+    budget: Budget = _setting(
+        None,
+        "N|auto",
+        "thinking tokens, for requests that name none; auto: until the model is sure",
+    )
+    confidence: Threshold | None = _setting(
+        None, "X", "end any thought once the model is this sure: 0 to 1, true or false"
+    )
     max_budget: Limit = _setting(None, "N", "a ceiling on every request's budget")
     wrap_up: str = _setting(DEFAULT_WRAP_UP, "TEXT", "ends a cut thought; empty for none")
     grace: Count = _setting(0, "N", "tokens allowed past the budget to finish a sentence or line")
@@ -155,7 +163,7 @@ class Settings(ThinkingSettings):
     )
 
     # Only the file has these.
-    efforts: dict[Annotated[str, Lower], Limit] = {}
+    efforts: dict[Annotated[str, Lower], Budget] = {}
     families: dict[Annotated[str, Lower], FamilySettings] = {}
     models: dict[str, ThinkingSettings] = {}
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from thinkcap.config.settings import DEFAULT_EFFORTS, Settings
-from thinkcap.core.request import Request
+from thinkcap.config.settings import DEFAULT_CONFIDENCE, DEFAULT_EFFORTS, Settings
+from thinkcap.core.request import Request, Thinking
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,8 @@ class Terms:
     deadline: float | None
     floor: int
     loop: bool
+    confidence: float | None = None
+    """The threshold for an early exit, if there is to be one."""
 
 
 def terms_for(request: Request, settings: Settings, model: str) -> Terms:
@@ -27,10 +29,12 @@ def terms_for(request: Request, settings: Settings, model: str) -> Terms:
         chosen = (section for section in sections[::-1] if name in section.model_fields_set)
         return getattr(next(chosen, settings), name) if wish is None else wish
 
-    if wishes.budget is None and wishes.effort is not None:
-        budget = (DEFAULT_EFFORTS | settings.efforts)[wishes.effort]
+    wished = "auto" if wishes.auto else wishes.budget
+    if wished is None and wishes.effort is not None:
+        named = (DEFAULT_EFFORTS | settings.efforts)[wishes.effort]
     else:
-        budget = setting("budget", wishes.budget)
+        named = setting("budget", wished)
+    budget = None if named == "auto" else named
     grace = setting("grace", wishes.grace)
     if ceilings := [section.max_budget for section in sections if section.max_budget is not None]:
         budget = min(ceilings if budget is None else [budget, *ceilings])
@@ -43,4 +47,14 @@ def terms_for(request: Request, settings: Settings, model: str) -> Terms:
         deadline=setting("deadline", wishes.deadline),
         floor=wishes.floor,
         loop=not setting("no_loop") if wishes.loop is None else wishes.loop,
+        confidence=_threshold(wishes, setting("confidence"), auto=named == "auto"),
     )
+
+
+def _threshold(wishes: Thinking, configured: float | bool | None, *, auto: bool) -> float | None:
+    """A request that switches the exit on gets the server's threshold, if that has one."""
+    switches = (wishes.confidence, wishes.auto or None, configured, auto)
+    if next(switch for switch in switches if switch is not None) is False:
+        return None
+    numbers = (given for given in (wishes.confidence, configured) if isinstance(given, float))
+    return next(numbers, DEFAULT_CONFIDENCE)

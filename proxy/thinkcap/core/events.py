@@ -6,7 +6,7 @@ from typing import Literal
 
 from thinkcap_backends.leg import Json
 
-Reason = Literal["model", "budget", "reserve", "request", "deadline", "loop", "eos"]
+Reason = Literal["model", "budget", "reserve", "request", "deadline", "loop", "eos", "confident"]
 Finish = Literal["stop", "length", "tool_calls"]
 
 
@@ -97,6 +97,9 @@ class Outcome:
     timings: Json = field(default_factory=dict)
     prompt: str | None = None
     """The text that the engine read, if that was asked for."""
+    probes: int = 0
+    probe_tokens: int = 0
+    """All that the engine read and made for them."""
 
 
 Text = Thought | Answer | Markup | CallArguments

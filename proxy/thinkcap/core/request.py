@@ -21,6 +21,9 @@ class Thinking:
     deadline: float | None = None
     floor: int = 0
     loop: bool | None = None
+    auto: bool = False
+    """In place of a budget: think until the model is sure."""
+    confidence: float | bool | None = None
 
 
 class Aside(dict[str, Any]):

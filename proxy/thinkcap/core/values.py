@@ -3,9 +3,9 @@
 import difflib
 import re
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter, ValidationError
 
 _LARGEST = 2**31 - 1
 _GROUPED = re.compile(r"\d{1,3}(,\d{3})+")
@@ -28,6 +28,17 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _number_or_word(number: Any, words: dict[str, Any]) -> PlainValidator:
+    """Unlike a union, it leaves a wrong value with the number's own message."""
+    adapter = TypeAdapter(number)
+
+    def validate(value: Any) -> Any:
+        word = str(value).strip().lower()
+        return words[word] if word in words else adapter.validate_python(value)
+
+    return PlainValidator(validate)
+
+
 Numeric = BeforeValidator(_no_boolean)
 Lower = BeforeValidator(_lower)
 Integer = Annotated[int, Field(ge=-_LARGEST, le=_LARGEST), Numeric]
@@ -35,6 +46,9 @@ Number = Annotated[float, Field(allow_inf_nan=False), Numeric]
 Count = Annotated[int, Field(ge=0, le=_LARGEST), Numeric]
 Limit = Annotated[Count | None, BeforeValidator(_none_for_no_limit)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), Numeric]
+Budget = Annotated[int | Literal["auto"] | None, _number_or_word(Limit, {"auto": "auto"})]
+_SWITCH = {"true": True, "on": True, "false": False, "off": False}
+Threshold = Annotated[float | bool, _number_or_word(Annotated[Number, Field(ge=0, le=1)], _SWITCH)]
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -85,6 +85,8 @@ def report(outcome: Outcome) -> Json:
     }
     if outcome.reread:
         fields["reread"] = outcome.reread
+    if outcome.probes:
+        fields |= {"probes": outcome.probes, "probe_tokens": outcome.probe_tokens}
     if outcome.warning:
         fields["warning"] = outcome.warning
     return fields

@@ -64,6 +64,9 @@ class _Sampling(Wire):
     logit_bias: dict[str, Bias] | Annotated[list[tuple[int | str, Bias]], FAIL_FAST] | None = None
 
 
+SAMPLING_FIELDS = frozenset(_Sampling.model_fields)
+
+
 def read_sampling(body: Json, understood: Collection[str]) -> Json:
     """Every field that thinkcap has no use for itself, whether or not it knows the name."""
     rest = {

@@ -1,11 +1,11 @@
 """Every way in which clients ask for a thinking budget."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
 
 from thinkcap.core.request import Thinking
-from thinkcap.core.values import Count, Limit, Seconds, suggest
+from thinkcap.core.values import Budget, Count, Seconds, Threshold, suggest
 from thinkcap.dialects import limits
 from thinkcap.dialects.wire import Wire, invalid, validate
 from thinkcap.model.families.detect import EFFORTS
@@ -48,7 +48,7 @@ FIELDS = frozenset(
     | {"thinkcap", "reasoning_budget_message"}
 )
 
-_limit: TypeAdapter[int | None] = TypeAdapter(Limit)
+_budget: TypeAdapter[Budget] = TypeAdapter(Budget)
 _switch = TypeAdapter(bool)
 
 
@@ -57,6 +57,7 @@ class _Ours(Wire):
     deadline: Seconds | None = None
     min_tokens: Count = 0
     loop: bool | None = None
+    confidence: Threshold | None = None
 
 
 class _Fields(Wire):
@@ -92,15 +93,21 @@ def read_thinking(body: Json) -> tuple[Thinking, Json]:
     # Templates get these as the types they expect. The effort is fitted to the model later.
     for name in ("thinking_budget", "reasoning_budget", "enable_thinking", "thinking"):
         variables.pop(name, None)
-        if (value := (numbers | switches).get(f"chat_template_kwargs.{name}")) is not None:
+        if (value := (numbers | switches).get(f"chat_template_kwargs.{name}")) not in (
+            None,
+            "auto",
+        ):
             variables[name] = value
     variables.pop("reasoning_effort", None)
     if switches:
         variables["enable_thinking"] = not off
 
     exclude = _at(body, "reasoning.exclude")
+    budget = 0 if off else next(iter(numbers.values()), None)
     thinking = Thinking(
-        budget=0 if off else next(iter(numbers.values()), None),
+        budget=None if budget == "auto" else budget,
+        auto=budget == "auto",
+        confidence=fields.thinkcap.confidence,
         effort=None if off else next(filter(None, words), None),
         wrap_up=fields.reasoning_budget_message,
         hidden=_flag("reasoning.exclude", exclude or False)
@@ -123,13 +130,15 @@ def _given(body: Json, paths: tuple[str, ...]) -> Json:
     return {path: value for path in paths if (value := _at(body, path)) is not None}
 
 
-def _number(path: str, value: Any) -> int | None:
+def _number(path: str, value: Any) -> int | Literal["auto"] | None:
     try:
         if str(value).strip().lower() == "none":
             return 0
-        return _limit.validate_python(value)
+        return _budget.validate_python(value)
     except ValidationError:
-        problem = f"{str(value)[:40]!r} is no budget; give a whole number, or -1 for the default"
+        problem = (
+            f"{str(value)[:40]!r} is no budget; give a whole number, auto, or -1 for the default"
+        )
         raise invalid(path, problem) from None
 
 

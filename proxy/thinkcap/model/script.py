@@ -29,6 +29,8 @@ class Script:
     newline: Insert
     nudge: Insert
     wrap_up: Insert = Insert()
+    ask: Insert = Insert()
+    """Begins a probe. Reasoning models end their thoughts with these words by themselves."""
 
     @classmethod
     async def write(cls, family: Family, tokenize: Callable[[str], Awaitable[list[int]]]) -> Self:
@@ -44,4 +46,5 @@ class Script:
             empty_block=await insert(family.start + family.close),
             newline=await insert("\n"),
             nudge=await insert("\nWait, let me check that again."),
+            ask=await insert("\n**Final Answer**\n\\boxed"),
         )

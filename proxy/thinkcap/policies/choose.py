@@ -3,6 +3,7 @@
 from thinkcap.config.terms import Terms
 from thinkcap.model.script import Script
 from thinkcap.policies.budget import Budget
+from thinkcap.policies.confidence import Confidence
 from thinkcap.policies.counting import Counting
 from thinkcap.policies.deadline import Deadline
 from thinkcap.policies.floor import Floor
@@ -25,5 +26,6 @@ def policies_for(terms: Terms, script: Script | None, vocabulary: Vocabulary) ->
         ReplyLoop() if terms.loop else None,
         RepeatedCalls() if terms.loop else None,
         Deadline(terms.deadline) if terms.deadline is not None else None,
+        Confidence(terms.confidence, vocabulary) if terms.confidence is not None else None,
     ]
     return [policy for policy in policies if policy]

@@ -92,6 +92,8 @@ class Activity:
             completion=outcome.completion_tokens,
             finish=outcome.finish,
             legs=ledger.legs,
+            probes=outcome.probes,
+            probe_tokens=outcome.probe_tokens,
             **{name: value and round(value, 3) for name, value in times.items()},
         )
         if outcome.reread:

@@ -1,5 +1,6 @@
 """Runs a turn's legs on an engine. All the awaiting of a turn happens here."""
 
+import math
 import time
 from collections.abc import Callable, Mapping
 from contextlib import aclosing
@@ -9,6 +10,7 @@ from typing import Any
 from thinkcap.core import seeds
 from thinkcap.core.events import Emit, Logprobs
 from thinkcap.runtime.ledger import Ledger
+from thinkcap.runtime.probe import probe
 from thinkcap.turn.transitions import Turn
 from thinkcap_backends.constraints.kinds import Compiled, Trial
 from thinkcap_backends.errors import EngineError, EngineLost, Rejected
@@ -18,6 +20,10 @@ from thinkcap_backends.protocol import Seat, ShowsProgress
 
 _MOST_EMPTY_LEGS = 20
 _PROOF = "~"
+_NO_PROBABILITIES = (
+    "the thinking cannot end early, because the engine makes up the probabilities of drafted "
+    "tokens: update it, or switch off speculative decoding"
+)
 
 
 class Driver:
@@ -71,27 +77,46 @@ class Driver:
 
     async def _run_legs(self, seat: Seat) -> None:
         turn, empty_legs = self._turn, 0
+        can_probe = not self._lease.engine.why_no_probes
+        turn.allow_probes(math.inf if can_probe else 0)
         while leg := turn.next_leg():
-            self.ledger.begin(after_cut=turn.cut_by is not None)
-            received = 0
-            async with aclosing(seat.generate(self._placed(self._with_sampling(leg)))) as stream:
-                async for tokens in stream:
-                    if turn.finish:  # the engine has missed a stop, so hang up on it
-                        break
-                    now = time.monotonic()
-                    turn.receive(tokens.ids, now)
-                    if turn.wants_stop:
-                        seat.stop()
-                    if not received:
-                        self.ledger.first_token(now)
-                        self._resumable = leg.grammar is None
-                    received += len(tokens.ids)
-                    events = turn.reader.take()
-                    self._emit([*events, Logprobs(tokens.logprobs)] if tokens.logprobs else events)
-            self.ledger.end(seat.report, len(turn.ids), received)
-            empty_legs = 0 if received else empty_legs + 1
+            if leg.aside:
+                can_probe = await self._probe(seat, leg)
+            else:
+                empty_legs = 0 if await self._run_leg(seat, leg) else empty_legs + 1
             if empty_legs == _MOST_EMPTY_LEGS:
                 raise EngineError("the engine keeps ending its replies without a token")
+            turn.allow_probes(seat.report.spare_probes if can_probe else 0)
+
+    async def _run_leg(self, seat: Seat, leg: Leg) -> int:
+        turn, received = self._turn, 0
+        self.ledger.begin(after_cut=turn.cut_by is not None)
+        async with aclosing(seat.generate(self._placed(self._with_sampling(leg)))) as stream:
+            async for tokens in stream:
+                if turn.finish:  # the engine has missed a stop, so hang up on it
+                    break
+                now = time.monotonic()
+                turn.receive(tokens.ids, now)
+                if turn.wants_stop:
+                    seat.stop()
+                if not received:
+                    self.ledger.first_token(now)
+                    self._resumable = leg.grammar is None
+                received += len(tokens.ids)
+                events = turn.reader.take()
+                self._emit([*events, Logprobs(tokens.logprobs)] if tokens.logprobs else events)
+        self.ledger.end(seat.report, len(turn.ids), received)
+        return received
+
+    async def _probe(self, seat: Seat, leg: Leg) -> bool:
+        """Return whether the engine's probabilities can be trusted."""
+        self.ledger.begin(after_cut=False)
+        ids, logprobs = await probe(seat, self._placed(leg), self._sampling)
+        self.ledger.end_probe(seat.report, len(self._turn.ids), len(ids))
+        if logprobs is None:
+            self.ledger.advice = self.ledger.advice or _NO_PROBABILITIES
+        self._turn.receive_probe(ids, logprobs or ())
+        return logprobs is not None
 
     def _placed(self, leg: Leg) -> Leg:
         """Tell the engine where the leg stands in its conversation."""

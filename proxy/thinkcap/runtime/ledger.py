@@ -21,9 +21,10 @@ class Ledger:
         """Of the client's prompt."""
         self.after_cut: LegReport | None = None
         self.reread = 0
+        self.probes = self.probe_tokens = 0
         self.reread_cause: str | None = None
         self.advice: str | None = None
-        """Names a setting of the engine that has cost this turn a re-read."""
+        """Names a setting of the engine that has cost this turn a re-read, or its probes."""
         self.seated_at: float | None = None
         self.first_token_at: float | None = None
         self.cut_at: float | None = None
@@ -65,6 +66,11 @@ class Ledger:
         timings = report.timings or {"prompt_n": report.read or 0}
         self._sums.update({name: timings[name] for name in _SUMMED if name in timings})
         self._sums["predicted_n"] += made
+
+    def end_probe(self, report: LegReport, length: int, made: int) -> None:
+        self.end(report, length, made)
+        self.probes += 1
+        self.probe_tokens += (report.read or 0) + made
 
     @property
     def timings(self) -> Json:

@@ -35,6 +35,8 @@ class Metrics:
         self._turns = counter("turns", "Finished turns, by why thinking ended", "mode", "ended_by")
         self._overrun = counter("overrun_tokens", "Thinking tokens made after a live cut")
         self._reread = counter("reread_tokens", "Tokens that an engine read again within a turn")
+        self._probes = counter("probes", "Times that a model was asked for its answer so far")
+        self._probe_tokens = counter("probe_tokens", "Tokens read and made for probes")
         self._thinking = histogram("thinking_tokens", "Thinking tokens of a turn", _TOKENS)
         self._cut = histogram("cut_seconds", "From a cut to the answer's first token", _SECONDS)
         self._queued = histogram("queue_seconds", "From a request to its slot", _SECONDS)
@@ -54,6 +56,8 @@ class Metrics:
         self._turns.labels(outcome.mode, outcome.ended_by or "none").inc()
         self._overrun.inc(outcome.overrun)
         self._reread.inc(outcome.reread)
+        self._probes.inc(outcome.probes)
+        self._probe_tokens.inc(outcome.probe_tokens)
         self._thinking.observe(outcome.reasoning_tokens)
         for histogram, seconds in ((self._cut, cut), (self._queued, queued)):
             if seconds is not None:

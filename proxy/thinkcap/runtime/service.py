@@ -163,6 +163,8 @@ def _outcome(setup: Setup, turn: Turn, ledger: Ledger) -> Outcome:
         reread=ledger.reread,
         warning="; ".join(filter(None, [setup.warning, turn.warning, ledger.advice])) or None,
         timings=ledger.timings,
+        probes=ledger.probes,
+        probe_tokens=ledger.probe_tokens,
         prompt=card.vocabulary.text(turn.ids[: turn.prompt_tokens]) if shows_prompt else None,
     )
 

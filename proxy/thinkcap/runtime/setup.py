@@ -1,7 +1,7 @@
 """Makes the turn for a request."""
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from thinkcap.config.terms import Terms
@@ -9,6 +9,7 @@ from thinkcap.core.request import Request
 from thinkcap.model.profile import Profile
 from thinkcap.model.prompt.build import Prompt
 from thinkcap.policies.choose import policies_for
+from thinkcap.policies.short_answers import asks_for_code_or_prose
 from thinkcap.runtime.grammars import Grammars
 from thinkcap.turn.brief import Brief
 from thinkcap.turn.limits import Limits
@@ -41,16 +42,34 @@ class Setup:
     def variables(self) -> dict[str, object]:
         """For the chat template."""
         variables = {**self.request.variables, **self.profile.effort_variables(self.terms.effort)}
-        if not Limits(
-            self.request.max_tokens or self.engine.card.context, self.terms.budget
-        ).thinking:
+        if not self._may_think:
             variables["enable_thinking"] = False
         return variables
 
     @property
+    def _may_think(self) -> bool:
+        max_tokens = self.request.max_tokens or self.engine.card.context
+        return Limits(max_tokens, self.terms.budget).thinking > 0
+
+    @cached_property
+    def _why_no_exit(self) -> str | None:
+        """If one is wanted."""
+        request = self.request
+        if self.terms.confidence is None or not self._may_think:
+            return None
+        if request.tools or request.schema is not None or request.grammar:
+            return "a boxed answer does not fit a request with tools, a schema or a grammar"
+        if asks_for_code_or_prose(request):
+            return "a boxed answer does not fit a request for code or prose"
+        return self.engine.why_no_probes
+
+    @property
     def warning(self) -> str | None:
         """What the request asks for that its turn cannot enforce."""
-        warnings = [self.profile.warning if self.terms.budget is not None else None]
+        limited = self.terms.budget is not None or self.terms.confidence is not None
+        warnings = [self.profile.warning if limited else None]
+        if why := self._why_no_exit:
+            warnings.append(f"the thinking cannot end early, because {why}")
         warnings += self.request.warnings
         if keywords := self.request.max_tokens != 0 and self.answer and self.answer.unenforced:
             warnings.append(f"the answer was not held to the schema's {_listed(keywords)}")
@@ -70,11 +89,12 @@ class Setup:
         request, profile, card = self.request, self.profile, self.engine.card
         tools = self._grammars.tools
         script = await profile.script_with(self.terms.wrap_up, self.engine)
+        terms = replace(self.terms, confidence=None) if self._why_no_exit else self.terms
         brief = Brief(
             prompt.ids,
             card.vocabulary,
             self.limits(len(prompt.ids)),
-            policies_for(self.terms, script, card.vocabulary),
+            policies_for(terms, script, card.vocabulary),
             self.engine.compile,
             script=script,
             expects_thought=prompt.expects_thought,

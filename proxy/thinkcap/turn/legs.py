@@ -1,17 +1,19 @@
 """The next leg in each phase: how far it may go, and where it has to stop so that we can decide."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from thinkcap.model.families.calls import CallReader
 from thinkcap.turn.brief import Brief
 from thinkcap.turn.phases import Calling, Constrained, Drafting, Opening, Phase, Thinking
-from thinkcap.turn.policy import Verdict
+from thinkcap.turn.policy import Probe, Verdict
+from thinkcap.turn.probes import LONGEST_PROBE, PARAGRAPH
 from thinkcap.turn.transcript import Transcript
 from thinkcap_backends.constraints.kinds import OpenCall
 from thinkcap_backends.leg import Leg
 
 _CLOSINGS_BEFORE_BAN = 2
+_USUAL_PARAGRAPH = 128  # tokens, at most
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,8 @@ class Legs:
             limit = max(verdict.most, 1)
             stop += verdict.leeway.stop if verdict.leeway else ()
         ids = self.transcript.ids
-        return Leg(ids, limit, stop, banned=self._banned, exact=True, stoppable=True)
+        leg = Leg(ids, limit, stop, banned=self._banned, exact=True, stoppable=True)
+        return _pausing(leg, verdict.probe) if verdict.probe else leg
 
     def _rest_of_draft(self, call: CallReader | None) -> Leg:
         """A call is never cut, but whatever follows it may be thinking again."""
@@ -85,3 +88,15 @@ class Legs:
         # On a channel format, the model has to end its answer before it can think again.
         way_back = script.close if script.family.header else script.starts[0]
         return (*self.brief.banned, way_back.ids[0])
+
+
+def _pausing(leg: Leg, probe: Probe) -> Leg:
+    """One leg runs until a probe is due, and the next one to the end of that paragraph."""
+    if probe.after > 0:
+        limit = probe.after
+    else:  # these legs double, in case the model writes no paragraphs
+        limit = max(-probe.after, _USUAL_PARAGRAPH)
+        leg = replace(leg, stop=(*leg.stop, PARAGRAPH), ends_soon=-probe.after < _USUAL_PARAGRAPH)
+    if limit + LONGEST_PROBE >= leg.limit:
+        return leg
+    return replace(leg, limit=limit, exact=False, horizon=leg.limit)

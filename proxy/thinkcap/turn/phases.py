@@ -15,6 +15,14 @@ class Thinking:
 
 
 @dataclass(frozen=True)
+class Probing:
+    """The model has been asked for its answer, on a side branch that the client does not see."""
+
+    ids: tuple[int, ...] = ()
+    logprobs: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
 class Drafting:
     """A tool call has opened inside the thinking. It is never cut, as it may be the real one."""
 
@@ -52,7 +60,16 @@ class Done:
 
 
 Phase = (
-    Opening | Thinking | Drafting | Settling | Choosing | Answering | Calling | Constrained | Done
+    Opening
+    | Thinking
+    | Probing
+    | Drafting
+    | Settling
+    | Choosing
+    | Answering
+    | Calling
+    | Constrained
+    | Done
 )
 
 

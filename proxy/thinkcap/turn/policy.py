@@ -23,6 +23,8 @@ class Progress(Protocol):
     def nudges(self) -> int: ...
     @property
     def whole_calls(self) -> Sequence[str]: ...
+    @property
+    def spare_probes(self) -> float: ...
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,26 @@ class ThinkOn:
     """If the model stops thinking now, nudge it to go on."""
 
 
-Wish = Cut | Bound | Leeway | ThinkOn
+@dataclass(frozen=True)
+class Probe:
+    """Ask the model for its answer at the first end of a paragraph after this many more tokens."""
+
+    after: int
+
+
+Wish = Cut | Bound | Leeway | ThinkOn | Probe
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the model wrote in a probe, which has asked it to open a box."""
+
+    pieces: Sequence[str]
+    """Without the marker, if it closed its thinking."""
+    logprobs: Sequence[float]
+    closes: bool
+    cost: int
+    """The tokens that the engine read and made for it."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +104,10 @@ class Policy:
         """Sees each token of the answer and of the calls."""
         return None
 
+    def keeps(self, reading: Reading, turn: Progress) -> bool:
+        """Sees each probe, and returns True to end the thinking with it."""
+        return False
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -92,6 +117,7 @@ class Verdict:
     leeway: Leeway | None = None
     cut: Reason | None = None
     think_on: bool = False
+    probe: Probe | None = None
 
     @property
     def most(self) -> int:
@@ -104,11 +130,14 @@ class Verdict:
 
 
 def consult(policies: Iterable[Policy], turn: Progress, cut: Reason | None) -> Verdict:
-    """The first cut and the tightest bound win, and both beat a wish to think on."""
+    """The first cut and the tightest bound win, and both beat a wish to think on or to probe."""
     wishes = [policy.review(turn) for policy in policies]
     cut = cut or next((wish.reason for wish in wishes if isinstance(wish, Cut)), None)
     bounds = [*(wish for wish in wishes if isinstance(wish, Bound)), Bound(turn.room, "reserve")]
     bound = min(bounds, key=lambda each: each.left)
     if leeway := next((wish for wish in wishes if isinstance(wish, Leeway)), None):
         leeway = replace(leeway, left=min(leeway.left, *(b.left for b in bounds if b.firm)))
-    return Verdict(bound, leeway, cut, think_on=ThinkOn() in wishes and not cut and bound.left > 0)
+    if cut or bound.left <= 0:
+        return Verdict(bound, leeway, cut)
+    probe = next((wish for wish in wishes if isinstance(wish, Probe)), None)
+    return Verdict(bound, leeway, think_on=ThinkOn() in wishes, probe=probe)

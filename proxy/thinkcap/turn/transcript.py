@@ -1,5 +1,6 @@
 """A turn's ids, which only grow, and the counts that go with them."""
 
+import math
 from collections.abc import Sequence
 
 from thinkcap.model.script import Insert
@@ -22,6 +23,8 @@ class Transcript:
         """How often we have made the model think on."""
         self.prods = 0
         """How often we have made it go on when it had given no answer."""
+        self.spare_probes = math.inf
+        """How many more the engine can take back at no cost."""
 
     @property
     def completion_tokens(self) -> int:

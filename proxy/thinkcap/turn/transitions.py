@@ -17,6 +17,7 @@ from collections.abc import Iterable
 from thinkcap.core.events import Finish, Reason
 from thinkcap.model.markers import Zone
 from thinkcap.model.script import Insert, Script
+from thinkcap.turn import probes
 from thinkcap.turn.brief import Brief
 from thinkcap.turn.legs import Legs
 from thinkcap.turn.limits import Limits
@@ -31,6 +32,7 @@ from thinkcap.turn.phases import (
     Held,
     Opening,
     Phase,
+    Probing,
     Settling,
     Thinking,
 )
@@ -103,7 +105,7 @@ class Turn:
     @property
     def may_think(self) -> bool:
         """Whether a cut now would make a difference."""
-        return isinstance(self.phase, Opening | Thinking | Drafting | Settling)
+        return isinstance(self.phase, Opening | Thinking | Probing | Drafting | Settling)
 
     @property
     def limits(self) -> Limits:
@@ -117,6 +119,10 @@ class Turn:
     def cut(self, reason: Reason) -> None:
         """End the thinking as soon as the engine can be stopped."""
         self.wanted_cut = self.wanted_cut or reason
+
+    def allow_probes(self, count: float) -> None:
+        """Say how many more the engine can take back at no cost."""
+        self.transcript.spare_probes = count
 
     def review(self) -> Verdict:
         """Ask the policies. A cut or a lower bound takes effect even in the middle of a leg."""
@@ -147,6 +153,12 @@ class Turn:
         # Thinking passes its bound if that was lowered, or if a drafted call was no call after all.
         if self.wanted_cut or reader.thought_tokens > self._most_thought:
             self.wants_stop = reader.zone is Zone.THOUGHT and reader.settled
+
+    def receive_probe(self, ids: Iterable[int], logprobs: Iterable[float]) -> None:
+        """The tokens of a leg that is an aside."""
+        probe = self.phase
+        assert isinstance(probe, Probing)
+        self.phase = Probing((*probe.ids, *ids), (*probe.logprobs, *logprobs))
 
     def _doubt_about(self, token: int) -> Doubt | None:
         if token == self._end_marker and self.reader.zone is Zone.THOUGHT:
@@ -207,6 +219,10 @@ class Turn:
             reader.unmute(literal=bool(self.brief.grammar))
             self.phase = Constrained() if reader.literal else self.phase
         verdict = self.review()
+        script = self.brief.script
+        if script and self.phase == Thinking() and probes.is_due(verdict, self.transcript, script):
+            self.phase = Probing()
+            return probes.leg(self.transcript, script, self.brief.banned)
         self._doubt = self._doubt_ahead(verdict)
         if self._doubt:
             return self._legs.step()
@@ -228,6 +244,8 @@ class Turn:
             if held:
                 self._end("stop", held.token)
             return
+        if isinstance(self.phase, Probing):
+            self._judge(self.phase, script)
         if held and not self.finish:
             self._resolve(held, script)
         if self.finish:
@@ -245,6 +263,23 @@ class Turn:
             self._nudge(script)
         if self.reader.muted and not self.may_think:
             self._open_answer(script, unless_tools=True)
+
+    def _judge(self, probe: Probing, script: Script) -> None:
+        """A probe that is kept ends the thought, so that the answer follows from it."""
+        reading = probes.reading(probe, script, self.brief.vocabulary)
+        self.phase = Thinking()
+        if not any(policy.keeps(reading, self.transcript) for policy in self.brief.policies):
+            return
+        self._insert(script.ask, as_thought=True)
+        for token in probe.ids:
+            if not self._ends_turn(token):
+                self._accept(token)
+        if self.reader.zone is Zone.THOUGHT:
+            self._close("confident", script)
+        else:
+            self._note_closing()
+            self.cut_by = "confident"
+            self._open_answer(script)
 
     def _resolve(self, held: Held, script: Script) -> None:
         """Keep the held token, or drop it and insert something else."""
@@ -313,7 +348,7 @@ class Turn:
         if said.closings == 1:
             self.cut_by = reason if said.limits.thinking else None
             short = 2 * len(script.wrap_up.ids) <= min(said.limits.reserve, said.room)
-            if short and said.thought_tokens and reason != "eos":
+            if short and said.thought_tokens and reason not in ("eos", "confident"):
                 self._insert(script.wrap_up, as_thought=True)
         self._insert(script.close)
         # Opening the answer rules out a call, so the model gets one chance to choose.

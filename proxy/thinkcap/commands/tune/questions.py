@@ -1,21 +1,22 @@
-"""Reads questions from JSON Lines or CSV, as people really save them."""
+"""The user's questions, each a prompt or a whole request."""
 
 import csv
-import io
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from thinkcap.commands.tune.tables import PROMPT_NAMES, read_rows, tidy
 from thinkcap.core.jsontext import mended
-from thinkcap.core.textfile import read_text
-from thinkcap_backends.errors import SetupError
+from thinkcap.core.request import Request
+from thinkcap.dialects import chat
+from thinkcap.dialects.sampling import SAMPLING_FIELDS
+from thinkcap_backends.errors import Rejected, SetupError
+from thinkcap_backends.leg import Json
 
-_PROMPT_NAMES = ("prompt", "question")
-_TITLE_LINES = 20
-
-Rows = Iterator[tuple[int, dict[str, Any]]]
+_STRUCTURED = {"messages", "tools", "tool_choice", "response_format", "chat_template_kwargs"}
+_OF_A_REQUEST = {*_STRUCTURED, *SAMPLING_FIELDS, "parallel_tool_calls", "grammar", "stop"}
+_WHOLE = " "  # marks a whole request, since a prompt is stripped
 
 
 @dataclass(frozen=True)
@@ -23,95 +24,80 @@ class Question:
     """One row of the user's file."""
 
     prompt: str
+    """What its results are stored under: its one message, or else its whole request."""
     answer: str | None = None
+    row: Json = field(default_factory=dict, compare=False)
+    unused: tuple[str, ...] = field(default=(), compare=False)
+    """The row's columns that are neither part of the request nor its answer."""
+
+    @property
+    def asked(self) -> str:
+        """The text of its last message."""
+        return str(request_for(self.prompt).messages[-1].get("content") or "")
 
 
-def read_questions(path: Path) -> list[Question]:
-    text = read_text(path)
-    is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson") or text.lstrip()[:1] in (
-        "{",
-        "[",
-    )
-    questions = []
+def request_for(prompt: str) -> Request:
+    """`prompt` is that of a `Question`."""
+    if not prompt.startswith(_WHOLE + "{"):
+        return Request([{"role": "user", "content": prompt}])
+    request = chat.read(json.loads(prompt)).requests[0]
+    return replace(request, shared=None)
+
+
+def read_questions(
+    path: Path, *, system: str | None = None, answer_column: str | None = None
+) -> list[Question]:
+    """`system` is for the rows that have no system message of their own."""
+    answer = tidy(answer_column or "answer")
     try:
-        for line, row in _json_rows(text) if is_json else _csv_rows(text):
-            questions.append(_question(line, row))
+        questions = [_question(line, row, system, answer) for line, row in read_rows(path)]
     except (ValueError, csv.Error) as error:
         raise SetupError(f"{path}: {error}") from error
     if not questions:
         raise SetupError(f"{path} holds no questions")
+    if answer_column and not any(question.answer for question in questions):
+        columns = ", ".join(dict.fromkeys(name for question in questions for name in question.row))
+        raise SetupError(f"{path} has nothing under {answer_column!r}; it has {columns}")
     return questions
 
 
-def _question(line: int, row: dict[str, Any]) -> Question:
-    fields = {_tidy(name): value for name, value in row.items()}
-    prompt = next((fields[name] for name in _PROMPT_NAMES if name in fields), None)
-    if not isinstance(prompt, str) or not prompt.strip():
-        raise ValueError(f"line {line} has no text under 'prompt'")
-    answer = fields.get("answer")
-    if isinstance(answer, dict | list):
-        raise ValueError(f"line {line}: 'answer' should be a number or a short text")
-    return Question(mended(prompt).strip(), ("" if answer is None else str(answer).strip()) or None)
+def _question(line: int, row: Json, system: str | None, answer_column: str) -> Question:
+    row = json.loads(mended(json.dumps(row, ensure_ascii=False)))
+    fields = dict(row)
+    answer = fields.pop(answer_column, None)
+    if answer is not None and not isinstance(answer, str):
+        answer = json.dumps(answer, ensure_ascii=False)
+    prompt = next((fields.pop(name) for name in PROMPT_NAMES if name in fields), None)
+    own_system = fields.pop("system", None)
+    body = {name: _parsed(name, fields.pop(name)) for name in sorted(_OF_A_REQUEST & fields.keys())}
+    if not isinstance(prompt, str) and (prompt is not None or "messages" not in body):
+        raise ValueError(f"line {line} has no text under 'prompt', and no 'messages'")
+    if prompt and not (body or own_system or system):
+        return Question(prompt.strip(), answer and answer.strip(), row, tuple(fields))
 
-
-def _tidy(name: str) -> str:
-    return name.strip("\ufeff\xa0 \t\"'").lower()
-
-
-def _json_rows(text: str) -> Rows:
-    """Objects one after another, however they are laid out, or in one array."""
-    decoder, position, line = json.JSONDecoder(strict=False), 0, 1
-    while position < len(text):
-        if text[position] in "[],\ufeff\x1a" or text[position].isspace():
-            end = position + 1
-        elif text.startswith(("#", "//"), position):
-            end = text.find("\n", position) % (len(text) + 1)
-        else:
-            try:
-                row, end = decoder.raw_decode(text, position)
-            except json.JSONDecodeError as error:
-                raise ValueError(f"line {error.lineno} is not JSON: {error.msg}") from None
-            except RecursionError:
-                raise ValueError(f"line {line} is nested too deeply") from None
-            if not isinstance(row, dict):
-                raise ValueError(f"line {line} should be an object with a 'prompt'")
-            yield line, row
-        line += text.count("\n", position, end)
-        position = end
-
-
-def _csv_rows(text: str) -> Rows:
-    lines = io.StringIO(text.rstrip("\x1a")).readlines()
-    start, delimiter, names = _find_header(lines)
-    csv.field_size_limit(max(len(text), csv.field_size_limit()))
-    # With one column, a comma is part of the question.
-    for line, cells in _records(lines, start + 1, delimiter if len(names) > 1 else "\0"):
-        if not "".join(cells).strip() or list(map(_tidy, cells)) == names:
-            continue
-        if "".join(cells[len(names) :]).strip():
-            raise ValueError(
-                f"line {line} has more cells than the header; put quotes around text that "
-                f"contains {delimiter!r}"
-            )
-        yield line, dict(zip(names, cells, strict=False))
-
-
-def _records(lines: list[str], start: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = start + 1
+    messages = body.get("messages", [])
+    if isinstance(messages, list):
+        roles = {message.get("role") for message in messages[:1] if isinstance(message, dict)}
+        opening = own_system or (None if roles & {"system", "developer"} else system)
+        body["messages"] = [
+            *([{"role": "system", "content": opening}] if opening else ()),
+            *messages,
+            *([{"role": "user", "content": prompt.strip()}] if prompt else ()),
+        ]
+    whole = _WHOLE + json.dumps(body, ensure_ascii=False)
     try:
-        for cells in reader:
-            yield line, cells
-            line = start + reader.line_num + 1
-    except csv.Error as error:
-        raise ValueError(f"line {line} has a quote that is open or not doubled") from error
+        if media := request_for(whole).needs_native:
+            raise ValueError(f"line {line}: a thought about {media} cannot be recorded")
+    except Rejected as error:
+        raise ValueError(f"line {line}: {error}") from error
+    return Question(whole, answer and answer.strip(), row, tuple(fields))
 
 
-def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
-    """It may stand below a title, and it shows the delimiter."""
-    for number, line in enumerate(lines[:_TITLE_LINES]):
-        for delimiter in ",;\t|":
-            names = list(map(_tidy, next(csv.reader([line], delimiter=delimiter), [])))
-            if any(name in _PROMPT_NAMES for name in names):
-                return number, delimiter, names
-    raise ValueError("it needs a header row with a column 'prompt', and 'answer' if there is one")
+def _parsed(name: str, value: Any) -> Any:
+    """A spreadsheet's cell holds JSON as text."""
+    if name in _STRUCTURED and isinstance(value, str) and value.lstrip()[:1] in "[{":
+        try:
+            return json.loads(value)
+        except ValueError:
+            return value  # the request's own check names the field
+    return value

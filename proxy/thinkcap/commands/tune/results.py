@@ -7,7 +7,8 @@ from pathlib import Path
 from thinkcap_backends.errors import SetupError
 from thinkcap_backends.leg import Json
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 had no `probe` and no `auto` lines, and is otherwise the same."""
 
 
 @dataclass(frozen=True, order=True)
@@ -16,6 +17,8 @@ class Arm:
 
     budget: int
     wrap_up: str
+    confidence: float = 0
+    """Above 0, the thought ends early at this threshold."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,16 @@ class Thought:
     ids: list[int]
     seconds: list[float]
     """When each token arrived, counted from the first."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What the model answered after the first `at` ids of a thought, for every threshold to use."""
+
+    question: str
+    at: int
+    ids: list[int]
+    logprobs: list[float]
 
 
 @dataclass(frozen=True)
@@ -48,6 +61,23 @@ class Result:
         return Arm(self.budget, self.wrap_up)
 
 
+@dataclass(frozen=True)
+class Auto(Result):
+    """The same in an arm that ends early. Its total has the tokens of rejected probes too."""
+
+    confidence: float
+
+    @property
+    def arm(self) -> Arm:
+        return Arm(self.budget, self.wrap_up, self.confidence)
+
+
+Record = Thought | Probe | Result
+_KINDS: dict[str, type[Record]] = {
+    kind.__name__.lower(): kind for kind in (Thought, Probe, Result, Auto)
+}
+
+
 class Results:
     """All that a sweep has recorded, in memory and in its file."""
 
@@ -55,6 +85,7 @@ class Results:
         """`conditions` are those under which earlier results can be mixed with new ones."""
         self.path = path
         self.thoughts: dict[str, Thought] = {}
+        self.probes: dict[tuple[str, int], Probe] = {}
         self.results: dict[tuple[str, Arm], Result] = {}
         header = {"kind": "sweep", "format": FORMAT, **conditions}
         data = path.read_bytes() if path.exists() else b""
@@ -63,7 +94,9 @@ class Results:
             records = [json.loads(line) for line in whole.splitlines() if line.strip()]
             stored = records[0] if records else header
             for record in records[1:]:
-                self._keep({"thought": Thought, "result": Result}[record.pop("kind")](**record))
+                self._keep(_KINDS[record.pop("kind")](**record))
+            self._outdated = stored | {"format": FORMAT} if stored.get("format") == 1 else None
+            stored = self._outdated or stored
             differing = [name for name, value in header.items() if stored.get(name) != value]
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise SetupError(f"{path} holds no results of tune: choose another --out") from error
@@ -82,13 +115,25 @@ class Results:
         known = {*self.thoughts, *(stored for stored, _ in self.results)}
         return older if older in known and question not in known else question
 
-    def add(self, record: Thought | Result) -> None:
+    def add(self, record: Record) -> None:
+        if self._outdated:
+            self._raise_format(self._outdated)
         self._keep(record)
         self._write({"kind": type(record).__name__.lower(), **asdict(record)})
 
-    def _keep(self, record: Thought | Result) -> None:
+    def _raise_format(self, header: Json) -> None:
+        """Through a copy, so that a crash leaves either the old file or the new one."""
+        rest = self.path.read_bytes().lstrip().partition(b"\n")[2]
+        copy = self.path.with_suffix(".new")
+        copy.write_bytes(json.dumps(header).encode() + b"\n" + rest)
+        copy.replace(self.path)
+        self._outdated = None
+
+    def _keep(self, record: Record) -> None:
         if isinstance(record, Thought):
             self.thoughts[record.question] = record
+        elif isinstance(record, Probe):
+            self.probes[record.question, record.at] = record
         else:
             self.results[record.question, record.arm] = record
 

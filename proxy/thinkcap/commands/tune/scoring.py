@@ -1,47 +1,108 @@
-"""Decides whether a reply gives an answer."""
+"""Finds the answer in a reply, and decides whether it is the expected one."""
 
+import json
 import re
-from decimal import Decimal
+from dataclasses import dataclass
 
-_NUMBER = r"(?<![\w.])-?\$?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?"
-_BOXED = re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}")
+from thinkcap.commands.tune import maths, structures
+
+_BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _STATED = re.compile(r"answer\W{0,4}(?:is\b|:)[\s:*]*([^\n]+)", re.IGNORECASE)
-_BOLD = re.compile(r"\*\*(.+?)\*\*")
+_LETTER = re.compile(r"\(?([A-J])\)?[.)]?")
+_DRESSING = re.compile(r"\\(?:text|math)\w*|[{}$*`\"']")
+# Before a small letter, a lone A or I is a word, unless it is the subject of "is".
+_CHOICE = re.compile(r"(?<![\w'’])(?:[B-HJ]|[AI](?! (?!is\b|or\b|and\b)[a-z]))(?![\w'’])")
+_REJECTED = re.compile(
+    r"(?:\b(?:not|never|nor|than|instead of)|n['’]t)\W+(?:(?:an?|the|option)\W+)?\w+", re.IGNORECASE
+)
+_HEDGE = re.compile(r"\w\W*\sor\s\W*\w")
+_END_OF_CLAUSE = re.compile(r"[.;!?]\s|\s(?:because|since|but|although|whereas)\s")
+
+
+@dataclass(frozen=True)
+class Mark:
+    """What was taken for a reply's answer, and whether that is right."""
+
+    extracted: str
+    right: bool
 
 
 def final_answer(reply: str) -> str:
     """The last boxed or stated answer, or else the last line."""
-    if marked := _BOXED.findall(reply) or _STATED.findall(reply):
-        return str(marked[-1]).strip()
-    return reply.strip().rpartition("\n")[2]
+    return _marked(reply) or reply.strip().rpartition("\n")[2]
+
+
+def mark(reply: str, expected: str, question: str = "") -> Mark:
+    wanted = expected.rpartition("####")[2].strip()  # GSM8K puts its working first
+    given = structures.found_in(reply)
+    structure = structures.parsed(wanted)
+    # A list that the reply does not give as JSON may be an interval or a vector.
+    if isinstance(structure, dict) or (structure is not None and given is not None):
+        return Mark(json.dumps(given, ensure_ascii=False), structures.same(given, structure))
+    if structures.is_all_of(reply):
+        reply = f"Answer: {structures.main_value(given)}"
+    if letter := _LETTER.fullmatch(wanted):
+        chosen = _chosen_letter(reply)
+        return Mark(chosen, chosen == letter[1])
+    if maths.is_maths(wanted):
+        value = maths.value_in(final_answer(reply), question, stated=bool(_marked(reply)))
+        value = value or maths.value_in(reply, question, stated=False)
+        return Mark(value, maths.equal(value, wanted))
+    return _mark_words(reply, wanted)
 
 
 def is_right(reply: str, expected: str, question: str = "") -> bool:
-    wanted = expected.rpartition("####")[2].strip()  # GSM8K puts its working first
-    if re.fullmatch(f"{_NUMBER} ?%?", wanted):
-        return _number(reply, question) == _numbers(wanted)[0]
-    words = _words(wanted)
-    return bool(words) and f" {words} " in f" {_words(final_answer(reply))} "
+    return mark(reply, expected, question).right
+
+
+def answer_in(reply: str, question: str = "") -> str:
+    """A reply's answer, in the form that an expected one has."""
+    if structures.is_all_of(reply):
+        return json.dumps(structures.found_in(reply), ensure_ascii=False)
+    final, stated = final_answer(reply), bool(_marked(reply))
+    if letter := re.match(r"\(?([A-J])(?:[.,:)]|$)", _DRESSING.sub("", final).strip()):
+        return letter[1]
+    return maths.value_in(final, question, stated=stated) or final
 
 
 def agree(reply: str, reference: str, question: str = "") -> bool:
-    if (number := _number(reference, question)) is None:
-        return is_right(reply, final_answer(reference))
-    return _number(reply, question) == number
+    return reply == reference or is_right(reply, answer_in(reference, question), question)
 
 
-def _number(reply: str, question: str) -> Decimal | None:
-    final = final_answer(reply).replace("\\!", "").replace("{,}", ",").replace("\\,", "")
-    for text in (" ".join(_BOLD.findall(final)), final, reply):
-        if numbers := _numbers(text):
-            # In "he pays $64 for the 16 glasses", the last number only repeats the question.
-            given = _numbers(question)
-            return next((n for n in reversed(numbers) if n not in given), numbers[-1])
-    return None
+def _marked(reply: str) -> str | None:
+    if boxes := list(_BOX.finditer(reply)):
+        inside, depth = reply[boxes[-1].end() :], 1
+        for brace in re.finditer("[{}]", inside):
+            depth += 1 if brace[0] == "{" else -1
+            if not depth:
+                return inside[: brace.start()].strip()
+    stated = _STATED.findall(reply)
+    return str(stated[-1]).strip() if stated else None
 
 
-def _numbers(text: str) -> list[Decimal]:
-    return [Decimal(re.sub("[$,]", "", number)) for number in re.findall(_NUMBER, text)]
+def _chosen_letter(reply: str) -> str:
+    """Nothing if the reply names several without saying which it means."""
+    marked = _marked(reply)
+    lines = reply.strip().splitlines() or [""]
+    for text in [marked] if marked else [lines[-1], lines[0]]:
+        plain = _REJECTED.sub("", _DRESSING.sub("", text)).strip()
+        if alone := _LETTER.fullmatch(plain.upper()):
+            return alone[1]
+        clause = _END_OF_CLAUSE.split(plain)[0] if marked or _LETTER.match(plain) else plain
+        letters = list(dict.fromkeys(_CHOICE.findall(clause)))
+        if len(letters) == 1 or (letters and marked and not re.search(r"\b(or|and)\b", clause)):
+            return str(letters[0])
+    return ""
+
+
+def _mark_words(reply: str, wanted: str) -> Mark:
+    """The expected words have to be there, and be neither denied nor one guess of several."""
+    final, words = final_answer(reply), _words(wanted)
+    if _marked(reply) and not _END_OF_CLAUSE.search(wanted):
+        final = _END_OF_CLAUSE.split(final)[0]
+    affirmed = final if _REJECTED.search(wanted) else _REJECTED.sub("", final)
+    hedged = bool(_HEDGE.search(final)) and not _HEDGE.search(wanted)
+    return Mark(final, bool(words) and not hedged and f" {words} " in f" {_words(affirmed)} ")
 
 
 def _words(text: str) -> str:

@@ -1,17 +1,15 @@
-"""From raw results to a table and a recommendation."""
+"""From raw results to a table."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from thinkcap.commands.tune.marking import Marks, mark_all
 from thinkcap.commands.tune.questions import Question
 from thinkcap.commands.tune.results import Arm, Results
-from thinkcap.commands.tune.scoring import agree, is_right
 
-TOLERANCE = 0.05
-"""A budget is good enough if it scores no more than this below the best."""
-_Z = 1.96
+Z95 = 1.96
 
 
 @dataclass(frozen=True)
@@ -37,36 +35,30 @@ class Row:
 
 def wilson(successes: int, trials: int) -> tuple[float, float]:
     """The 95% interval of a proportion, which holds up for small samples."""
-    centre = successes + _Z**2 / 2
-    spread = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4)
-    return max((centre - spread) / (trials + _Z**2), 0), min(
-        (centre + spread) / (trials + _Z**2), 1
+    centre = successes + Z95**2 / 2
+    spread = Z95 * math.sqrt(successes * (trials - successes) / trials + Z95**2 / 4)
+    return max((centre - spread) / (trials + Z95**2), 0), min(
+        (centre + spread) / (trials + Z95**2), 1
     )
 
 
 def summarize(questions: Sequence[Question], arms: Sequence[Arm], results: Results) -> list[Row]:
-    """If any question has an answer, only those that do are scored."""
-    scored = [question for question in questions if question.answer] or questions
-    largest = next(arm for arm in arms if arm.budget == max(arms).budget)
+    return rows_of(mark_all(questions, arms, results, None), questions, results)
 
-    def mark(question: Question, arm: Arm) -> bool:
-        reply = results.results[question.prompt, arm].reply
-        if question.answer:
-            return is_right(reply, question.answer, question.prompt)
-        reference = results.results[question.prompt, largest].reply
-        return reply == reference or agree(reply, reference, question.prompt)
 
+def rows_of(marks: Marks, questions: Sequence[Question], results: Results) -> list[Row]:
     rows = []
-    for arm in arms:
+    for arm, marked in marks.items():
         own = [results.results[question.prompt, arm] for question in questions]
+        cuts = ("confident",) if arm.confidence else ("budget", "reserve")
         rows.append(
             Row(
                 arm,
-                marks=[mark(question, arm) for question in scored],
+                marks=[mark.right for *_, mark in marked],
                 thinking_tokens=fmean(result.thinking_tokens for result in own),
                 total_tokens=fmean(result.total_tokens for result in own),
                 seconds=fmean(result.seconds for result in own),
-                cut=sum(result.ended_by in ("budget", "reserve") for result in own),
+                cut=sum(result.ended_by in cuts for result in own),
                 truncated=sum(result.finish == "length" for result in own),
             )
         )
@@ -86,48 +78,13 @@ def table(rows: Sequence[Row], measure: str) -> str:
     for row in rows:
         interval = "{:.0%} to {:.0%}".format(*row.interval)
         ending = label(row.arm.wrap_up, rows) if row.arm.budget else "-"
+        budget: object = row.arm.budget
+        if row.arm.confidence:
+            budget, ending = "auto", f"at {row.arm.confidence}"
         lines.append(
-            f"{row.arm.budget:>7}  {ending:<12}{row.score:>10.0%}  {interval:<13}"
+            f"{budget:>7}  {ending:<12}{row.score:>10.0%}  {interval:<13}"
             f"{row.thinking_tokens:>9.0f}{row.total_tokens:>7.0f}{row.seconds:>9.1f}"
             f"{row.cut:>5}{row.truncated:>11}"
         )
     sentences = dict.fromkeys(row.arm.wrap_up for row in rows if row.arm.wrap_up)
     return "\n".join([*lines, "", *(f"{label(text, rows)}: {text!r}" for text in sentences)])
-
-
-def recommend(rows: Sequence[Row]) -> str:
-    best = max(rows, key=lambda row: (row.score, -row.total_tokens))
-    good = [row for row in rows if best.score - row.score <= TOLERANCE + 1e-9]
-    chosen = min(good, key=lambda row: row.total_tokens)
-    ending = f", ending with {label(chosen.arm.wrap_up, rows)}" if chosen.arm.budget else ""
-    advice = (
-        f"Recommended: --budget {chosen.arm.budget}{ending}. It takes the fewest tokens of those "
-        f"within {TOLERANCE * 100:.0f} points of the best score."
-    )
-    rivals = [row for row in rows if row.arm.budget != chosen.arm.budget]
-    # It is settled if no dearer budget can be much better, and no cheaper one about as good.
-    doubts = [
-        row
-        for row in rivals
-        if (
-            _lead(row, chosen)[1] > TOLERANCE
-            if row.total_tokens > chosen.total_tokens
-            else _lead(chosen, row)[0] < 0
-        )
-    ]
-    if not doubts:
-        return advice
-    budgets = ", ".join(map(str, sorted({row.arm.budget for row in doubts})))
-    return (
-        f"{advice}\nThe sample is too small to tell it from {budgets}: {len(chosen.marks)} "
-        "questions leave either order possible. Add questions and run the same command again."
-    )
-
-
-def _lead(one: Row, other: Row) -> tuple[float, float]:
-    """The 95% interval of `one` minus `other` on the same questions (Bonett and Price)."""
-    pairs = list(zip(one.marks, other.marks, strict=True))
-    count = len(pairs) + 2
-    wins, losses = ((pairs.count(pair) + 1) / count for pair in ((True, False), (False, True)))
-    spread = _Z * math.sqrt((wins + losses - (wins - losses) ** 2) / count)
-    return wins - losses - spread, wins - losses + spread

@@ -1,19 +1,26 @@
 """Thinks once for each question, and cuts that one thought at every budget."""
 
 import asyncio
+import json
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from thinkcap.commands.tune.results import Arm, Result, Results, Thought
+from thinkcap.commands.tune.questions import request_for
+from thinkcap.commands.tune.results import Arm, Auto, Probe, Result, Results, Thought
 from thinkcap.core import seeds
-from thinkcap.core.events import Answer, Event
+from thinkcap.core.events import Event
 from thinkcap.core.request import Request, Thinking
+from thinkcap.dialects.reply import Reply
 from thinkcap.model.markers import Zone
 from thinkcap.runtime.driver import Driver
+from thinkcap.runtime.probe import probe
 from thinkcap.runtime.service import Service
 from thinkcap.turn.limits import Limits
+from thinkcap.turn.probes import PARAGRAPH
 from thinkcap.turn.transitions import Turn
+from thinkcap_backends.errors import SetupError
+from thinkcap_backends.leg import Leg
 from thinkcap_backends.pool import Lease
 
 
@@ -57,10 +64,15 @@ class Sweep:
     async def _ask(self, question: str, lease: Lease) -> None:
         results = self._results
         # Longest first, so that each arm finds its part of the thought in the engine's cache.
-        for arm in sorted(self._plan.arms, reverse=True):
-            if (question, arm) not in results.results:
+        # Probes come last, because going back to the first of them drops the rest from the cache.
+        for arm in sorted(self._plan.arms, key=lambda a: (not a.confidence, a), reverse=True):
+            if (question, arm) in results.results:
+                continue
+            if arm.confidence:
+                results.add(await self._exit_early(question, arm, lease))
+            else:
                 results.add(self._uncut(question, arm) or await self._answer(question, arm, lease))
-                self._progress()
+            self._progress()
 
     def _uncut(self, question: str, arm: Arm) -> Result | None:
         """A thought that ends by itself gives the same reply at every budget that it fits."""
@@ -79,43 +91,85 @@ class Sweep:
         finally:  # also after Ctrl-C, so that even half a thought is not lost
             if arm.budget and len(recorder.seconds) > (len(known.ids) if known else 0):
                 self._results.add(recorder.thought(question))
-        assert turn.finish
-        return Result(
-            question,
-            arm.budget,
-            arm.wrap_up,
-            reply="".join(recorder.reply),
-            thinking_tokens=turn.thought_tokens,
-            total_tokens=turn.completion_tokens,
-            seconds=recorder.elapsed,
-            ended_by=turn.ended_by,
-            finish=turn.finish,
-        )
+        return recorder.result(question, arm)
+
+    async def _exit_early(self, question: str, arm: Arm, lease: Lease) -> Auto:
+        """Play the recorded thought to a turn that probes it, and answer only if that exits."""
+        results = self._results
+        thought = results.thoughts.get(question) or Thought(question, [], [], [])
+        request, turn = await self._begin(question, arm, thought if thought.ids else None, lease)
+        rejected_tokens = 0
+        for at, token in enumerate(thought.ids, 1):
+            if turn.cut_by or turn.thought_tokens >= turn.limits.thinking:
+                break
+            turn.receive([token])
+            at_rest = turn.reader.recent_thought.endswith(PARAGRAPH)
+            if at_rest and (leg := turn.next_leg()) and leg.aside:
+                known = results.probes.get((question, at))
+                made = known or await self._probe(question, at, leg, request, lease)
+                cost = len(leg.ids) - len(turn.ids) + len(made.ids) + 1
+                turn.receive_probe(made.ids, made.logprobs)
+                turn.next_leg()
+                rejected_tokens += 0 if turn.cut_by else cost
+        if turn.cut_by != "confident":
+            plain = results.results[question, replace(arm, confidence=0)]
+            return _with_probes(plain, rejected_tokens, arm)
+        for other in self._plan.arms:
+            same = results.results.get((question, other))
+            if same and (same.ended_by, same.thinking_tokens) == (turn.cut_by, turn.thought_tokens):
+                return _with_probes(same, 0, arm)
+        recorder = _Recorder(turn, None)
+        recorder.elapsed = thought.seconds[made.at - 1]
+        await Driver(turn, lease, request.sampling, recorder.note).run()
+        return _with_probes(recorder.result(question, arm), rejected_tokens, arm)
+
+    async def _probe(
+        self, question: str, at: int, leg: Leg, request: Request, lease: Lease
+    ) -> Probe:
+        async with lease.seat(leg.ids) as seat:
+            ids, logprobs = await probe(seat, replace(leg, opens=True), request.sampling)
+        self._results.add(made := Probe(question, at, ids, logprobs or []))
+        return made
 
     async def _begin(
         self, question: str, arm: Arm, thought: Thought | None, lease: Lease
     ) -> tuple[Request, Turn]:
         plan = self._plan
-        request = Request(
-            [{"role": "user", "content": question}],
+        asked = request_for(question)
+        request = replace(
+            asked,
             model=plan.model,
-            thinking=Thinking(arm.budget, wrap_up=arm.wrap_up, grace=0, loop=False),
+            thinking=Thinking(
+                arm.budget,
+                wrap_up=arm.wrap_up,
+                grace=0,
+                loop=False,
+                confidence=arm.confidence or False,
+            ),
             max_tokens=max(arm.budget + plan.answer_tokens, Limits.least_tokens_for(arm.budget)),
-            sampling={"seed": seeds.derived(plan.seed, question)},
+            sampling={"seed": seeds.derived(plan.seed, question), **asked.sampling},
         )
         setup = await self._service.setup(request, lease.engine)
         setup = replace(setup, terms=replace(setup.terms, budget=arm.budget, deadline=None))
-        prompt = await self._service.prompts(setup).build(request, setup.variables)
+        if request.tools and not setup.profile.traits.syntax:
+            raise SetupError("rows with tools need a model whose tool-call syntax is known")
+        prompt = await self._service.prompts(setup).build(setup.request, setup.variables)
         if thought:  # a template may hold the date, so today's prompt need not be the same
             prompt = replace(prompt, ids=thought.prompt_ids)
         return request, await setup.turn(prompt)
+
+
+def _with_probes(result: Result, rejected_tokens: int, arm: Arm) -> Auto:
+    fields = vars(replace(result, total_tokens=result.total_tokens + rejected_tokens))
+    fields.update(confidence=arm.confidence)
+    return Auto(**fields)
 
 
 class _Recorder:
     """Gives a turn as much of a known thought as its budget takes, and notes what it adds."""
 
     def __init__(self, turn: Turn, known: Thought | None) -> None:
-        self.reply: list[str] = []
+        self._reply = Reply()
         self.seconds: list[float] = []
         self._turn = turn
         self._start: float | None = None
@@ -131,9 +185,26 @@ class _Recorder:
         if self._start is None:
             self._start = now - self.elapsed
         self.elapsed = round(now - self._start, 3)
-        self.reply += [event.text for event in events if isinstance(event, Answer)]
+        for event in events:
+            self._reply.add(event)
         if turn.reader.zone is Zone.THOUGHT and not turn.cut_by:
             self.seconds += [self.elapsed] * (turn.completion_tokens - len(self.seconds))
+
+    def result(self, question: str, arm: Arm) -> Result:
+        turn, blocks = self._turn, self._reply.whole_blocks
+        assert turn.finish
+        calls = [{"name": b.name, "arguments": b.text} for b in blocks if b.kind == "call"]
+        return Result(
+            question,
+            arm.budget,
+            arm.wrap_up,
+            reply=json.dumps(calls, ensure_ascii=False) if calls else self._reply.text("answer"),
+            thinking_tokens=turn.thought_tokens,
+            total_tokens=turn.completion_tokens,
+            seconds=self.elapsed,
+            ended_by=turn.ended_by,
+            finish=turn.finish,
+        )
 
     def thought(self, question: str) -> Thought:
         turn = self._turn

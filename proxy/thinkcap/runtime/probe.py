@@ -1,0 +1,28 @@
+"""Runs a probe on an engine."""
+
+from collections.abc import Mapping
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any
+
+from thinkcap_backends.leg import Json, Leg
+from thinkcap_backends.protocol import Seat
+
+_GREEDY = {"temperature": 0, "samplers": ["temperature"], "mirostat": 0, "n_probs": 1}
+_PART_OF_THE_MODEL = ("lora", "logit_bias")
+
+
+async def probe(
+    seat: Seat, leg: Leg, sampling: Mapping[str, Any]
+) -> tuple[list[int], list[float] | None]:
+    """The ids that the model writes, and their log probabilities unless those are made up."""
+    kept = {name: sampling[name] for name in _PART_OF_THE_MODEL if name in sampling}
+    ids: list[int] = []
+    entries: list[Json] = []
+    async with aclosing(seat.generate(replace(leg, sampling=kept | _GREEDY))) as stream:
+        async for tokens in stream:
+            ids += tokens.ids
+            entries += tokens.logprobs
+    # Some servers call every drafted token certain, and then they name no alternative.
+    trusted = all(entry.get("top_logprobs") for entry in entries)
+    return ids, [entry["logprob"] for entry in entries] if trusted else None
