@@ -97,6 +97,9 @@ def main():
 
     def run(arm, budget):
         def one(number):
+            whole = known.get(("unlimited", number))
+            if arm == "fixed" and whole and thought(whole) < budget:
+                return whole | {"budget": budget}  # the same seed gives the same thought
             if (arm, number) not in known:
                 record = ask(arguments, number, questions[number], budget)
                 known[arm, number] = record = {"arm": arm, "number": number, **record}
