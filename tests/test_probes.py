@@ -9,6 +9,8 @@ from tests.puppet import ATTENTION, HYBRID, SLIDING
 from tests.rig import Proxy
 from tests.scripts import REPLY, becomes_sure, paragraphs, prompt_opens_thinking
 from tests.test_confidence import ASKED
+from thinkcap.commands.cli import main
+from thinkcap_backends.llama_server.seat import ServerSeat
 
 REJECTED = len(ASKED) + 6 + 1  # The puppets' tokenizer takes a byte at a time.
 CAN_PROBE = [
@@ -74,6 +76,52 @@ def test_an_engine_that_cannot_go_back_makes_no_probe_and_says_so(serve_on, buil
     assert (result.report["ended_by"], result.thinking) == ("model", 1000)
     assert "probes" not in result.report
     assert "cannot end early" in result.report["warning"]
+
+
+def test_made_up_probabilities_end_no_thought(serve_on, monkeypatch):
+    generate = ServerSeat.generate
+
+    async def calling_every_token_certain(seat, leg):
+        async for tokens in generate(seat, leg):
+            for entry in tokens.logprobs:
+                entry.update(logprob=0.0, top_logprobs=[])
+            yield tokens
+
+    monkeypatch.setattr(ServerSeat, "generate", calling_every_token_certain)
+    result = serve_on("current", becomes_sure(2000, at=10)).ask("auto")
+    assert (result.report["ended_by"], result.report["probes"]) == ("model", 1)
+    assert "makes up the probabilities" in result.report["warning"]
+
+
+@pytest.mark.parametrize(("build", "said"), [("current", "possible"), ("b9222", "none, because")])
+def test_check_says_whether_a_thought_can_end_early(llama_server, capsys, build, said):
+    main(["check", "--upstream", llama_server(becomes_sure(200), build=build).url])
+    assert f"early exit   {said}" in capsys.readouterr().out
+
+
+def test_every_dialect_can_ask_for_it(serve_one):
+    proxy = serve_one(becomes_sure(2000, at=10))
+    thinking = {"type": "enabled", "budget_tokens": "auto"}
+    replies = (
+        proxy.anthropic.messages.create(
+            model="any", max_tokens=4000, messages=ask("How many?"), thinking=thinking
+        ),
+        proxy.openai.responses.create(
+            model="any", input="How many?", extra_body={"reasoning": {"max_tokens": "auto"}}
+        ),
+    )
+    assert [reply.thinkcap["ended_by"] for reply in replies] == ["confident"] * 2
+
+
+def test_a_deadline_ends_a_thought_that_is_never_sure(serve_one):
+    script = becomes_sure(1000)
+    thought = script["chains"][0]
+    thought[thought.index("</think>") :] = [" w0"]  # it starts again for ever
+    proxy = serve_one(script, "--no-loop", context=65_536)
+    result = proxy.ask("auto", thinkcap={"deadline": 0.5})
+    assert (result.report["ended_by"], bool(result.answer)) == ("deadline", True)
+    assert ASKED not in result.thought
+    assert "reread" not in result.report
 
 
 def test_native_mode_says_that_it_makes_no_probe(serve_one):
