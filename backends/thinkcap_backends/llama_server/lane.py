@@ -58,8 +58,9 @@ class Lane:
         return self.running and long_way and not self.ends_soon
 
     @property
-    def age(self) -> float:
-        return time.monotonic() - self.sent_at
+    def on_its_way(self) -> bool:
+        """Its request has been sent, and may not have reached the server yet."""
+        return self.starting and time.monotonic() - self.sent_at < ARRIVAL_SECONDS
 
     @property
     def about_to_end(self) -> bool:

@@ -71,7 +71,7 @@ class SharedSlots:
     def _must_hold(self) -> bool:
         """Any request that came before a pinned one would empty the slot that it names."""
         pinned = self._pinned
-        return self._fetching or bool(pinned and pinned.starting and pinned.age < ARRIVAL_SECONDS)
+        return self._fetching or bool(pinned and pinned.on_its_way)
 
     def _may_join(self, lane: Lane, limit: int, pace: float) -> bool:
         if any(rival.exposed for rival in lane.rivals):
@@ -94,6 +94,9 @@ class SharedSlots:
         self._fetching = True
         try:
             if self._names_a_slot:
+                # A request that overtook ours would empty the slot that the sweep has left us.
+                while any(other.on_its_way for other in self._lanes):
+                    await self.slots.changed(ARRIVAL_SECONDS / 4)
                 return await self._sweep()
             # The server will choose the slot, so no rival may fall idle before the request arrives.
             # Nothing else is sent meanwhile, so the rivals run out.
