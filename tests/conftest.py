@@ -2,6 +2,7 @@ import hashlib
 import os
 from contextlib import ExitStack
 from importlib.util import find_spec
+from unittest.mock import patch
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -18,6 +19,13 @@ settings.register_profile(
 settings.load_profile("quick")
 
 BUILDS = ["current", "b9222"]
+
+
+@pytest.fixture(autouse=True)
+def keep_logging_as_it_is():
+    """A command would leave the log on a stream that pytest closes after the test."""
+    with patch("thinkcap.runtime.logs.configure", autospec=True):
+        yield
 
 
 def need(found, what):

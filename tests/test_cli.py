@@ -13,11 +13,6 @@ from thinkcap.commands.cli import main
 from thinkcap_backends.embedded import files
 
 
-@pytest.fixture(autouse=True)
-def keep_logging_as_it_is(monkeypatch):
-    monkeypatch.setattr("thinkcap.runtime.logs.configure", lambda *_: None)
-
-
 @pytest.fixture
 def complaint(capfd):
     def run(*arguments):

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
@@ -254,3 +255,10 @@ def test_a_client_that_does_not_read_delays_no_one(serve_on, fields, problem):
         wait_for(lambda: proxy.running)
         assert proxy.ask(3).answer == REPLY
         assert proxy.app.activity.recent[0].problem == problem
+
+
+def test_turns_go_on_when_the_log_cannot_be_written(model, enter):
+    serve = [sys.executable, "-m", "thinkcap", "serve", "--model", model(long_thought(3))]
+    proxy = enter(engines.Process(["sh", "-c", 'exec "$@" 2>/dev/full', "sh", *serve], "/ready"))
+    reply = engines.fetch(proxy.url + "/v1/chat/completions", {"messages": QUESTION, "top_k": 1})
+    assert reply.json["choices"][0]["message"]["content"] == REPLY

@@ -3,8 +3,10 @@
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import psutil
 import pytest
 
+from tests.engines import wait_for
 from tests.puppet import EOS
 from tests.scripts import WEATHER, calls_weather, thinks, words
 from tests.test_odd_arguments import calls_with
@@ -128,3 +130,14 @@ def test_a_grammar_past_the_limit_is_refused_by_name(serve_one):
     for fields in ({"grammar": f'root ::= "{huge}"'}, {"json_schema": {"const": huge}}):
         refusal = proxy.chat(**fields)
         assert (refusal.status, "over the limit of 2000000" in refusal.text) == (400, True)
+
+
+async def test_a_validator_that_ends_leaves_no_zombie():
+    assert await warning([Answer("[1]")], schema=UNIQUE) is None
+    validators = [
+        c for c in psutil.Process().children() if c.cmdline()[-1].endswith("validator.py")
+    ]
+    assert validators
+    for process in validators:
+        process.kill()
+    wait_for(lambda: not any(process.is_running() for process in validators), 5)

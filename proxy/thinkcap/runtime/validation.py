@@ -5,6 +5,7 @@ import json
 import pickle
 import subprocess
 import sys
+import threading
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
@@ -86,6 +87,8 @@ class _Process:
             start_new_session=True,  # Ctrl-C is for the proxy, which lets turns finish
         )
         self._used = time.monotonic()
+        # Unless somebody waits for it, a process that has ended by itself lingers as a zombie.
+        threading.Thread(target=self._process.wait, daemon=True).start()
 
     @property
     def usable(self) -> bool:
