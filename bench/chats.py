@@ -14,15 +14,15 @@ from pathlib import Path
 from bench.arms import llama_server
 from tests import engines, puppet, workloads
 
-SYSTEM = " ".join(f"Rule {n}: keep answer number {n} short and plain." for n in range(100))
-QUESTIONS = [f"What is {a} times {b}?" for a, b in ((17, 23), (31, 12), (45, 14), (28, 19))]
+RULES = " ".join(f"Rule {n}: check answer number {n} with great care." for n in range(100))
+QUESTIONS = [f"How many primes are there below {n}?" for n in (100, 200, 300, 400)]
 # Every arm gets the same history, whatever it has answered.
-ANSWERS = ["391", "372", "630"]
+ANSWERS = ["25", "46", "62"]
 BUDGET = 32
 
 
 def chats():
-    chat = [{"role": "system", "content": SYSTEM}]
+    chat = [{"role": "system", "content": RULES}]
     for question, answer in zip(QUESTIONS, ANSWERS, strict=False):
         chat = [*chat, {"role": "user", "content": question}]
         yield chat
@@ -30,11 +30,12 @@ def chats():
     yield [chat[0], {"role": "user", "content": QUESTIONS[-1]}]
 
 
-def show(name, server):
+def show(name, server, ours=True):
     cells = []
     for messages in chats():
-        body = {"messages": messages, "reasoning_budget_tokens": BUDGET, "max_tokens": 128}
+        body = {"messages": messages, "reasoning_budget_tokens": BUDGET, "max_tokens": 256}
         reply = engines.fetch(server.url + "/v1/chat/completions", body | {"temperature": 0}).json
+        assert not ours or reply["thinkcap"]["ended_by"] == "budget", reply["thinkcap"]
         prompt = reply["usage"]["prompt_tokens"] - reply["timings"]["cache_n"]
         cells.append(f"{prompt:,} + {reply['timings']['prompt_n'] - prompt}")
     print("|", " | ".join([name, *cells]), "|", flush=True)
@@ -49,7 +50,7 @@ def main(model=None):
         threads = ("--threads", os.cpu_count())
         print("Each cell: read of the prompt + read after it.")
         with llama_server(model, *threads, slots=None) as server:
-            show("llama-server alone", server)
+            show("llama-server alone", server, ours=False)
         server = llama_server(model, *threads, slots=None)
         with server, engines.thinkcap("--upstream", server.url) as proxy:
             show("through thinkcap", proxy)
