@@ -19,6 +19,10 @@ settings.register_profile(
 settings.load_profile("quick")
 
 BUILDS = ["current", "b9222"]
+# This module loads the native library as it is imported, and the pure tests have to run without.
+collect_ignore = (
+    [] if find_spec("llama_cpp") or os.environ.get("CI") else ["test_embedded_cache.py"]
+)
 
 
 @pytest.fixture(autouse=True)

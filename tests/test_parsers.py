@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+from importlib.util import find_spec
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -106,6 +107,7 @@ def test_any_bytes_are_an_object_or_refused(data):
 
 
 def test_a_real_vocabularys_ambiguous_spellings_are_told_apart():
+    need(find_spec("llama_cpp"), "llama-cpp-python")
     from llama_cpp import Llama
 
     path = need(engines.SOURCE, "llama.cpp's source") / "models/ggml-vocab-llama-bpe.gguf"
