@@ -14,15 +14,21 @@ from pathlib import Path
 from bench.arms import llama_server
 from tests import engines, puppet, workloads
 
-RULES = " ".join(f"Rule {n}: check answer number {n} with great care." for n in range(100))
+RULES = " ".join(f"Rule {n}: check answer number {n} with great care." for n in range(80))
+# With a system prompt of its user's, SmolLM3 thinks only if that tells it to.
+SYSTEM = (
+    f"{RULES} Use the format <think> Thought section </think> Solution section. Think in detail."
+)
 QUESTIONS = [f"How many primes are there below {n}?" for n in (100, 200, 300, 400)]
-# Every arm gets the same history, whatever it has answered.
-ANSWERS = ["25", "46", "62"]
+# Every arm gets the same history, whatever it has answered. Thinking in it keeps SmolLM3 at it.
+ANSWERS = [
+    f"<think>\nOkay, so I will count them one by one.\n</think>\n\n{n}" for n in (25, 46, 62)
+]
 BUDGET = 32
 
 
 def chats():
-    chat = [{"role": "system", "content": RULES}]
+    chat = [{"role": "system", "content": SYSTEM}]
     for question, answer in zip(QUESTIONS, ANSWERS, strict=False):
         chat = [*chat, {"role": "user", "content": question}]
         yield chat
@@ -33,7 +39,7 @@ def chats():
 def show(name, server, ours=True):
     cells = []
     for messages in chats():
-        body = {"messages": messages, "reasoning_budget_tokens": BUDGET, "max_tokens": 256}
+        body = {"messages": messages, "reasoning_budget_tokens": BUDGET, "max_tokens": 128}
         reply = engines.fetch(server.url + "/v1/chat/completions", body | {"temperature": 0}).json
         assert not ours or reply["thinkcap"]["ended_by"] == "budget", reply["thinkcap"]
         prompt = reply["usage"]["prompt_tokens"] - reply["timings"]["cache_n"]
