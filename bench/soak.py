@@ -129,13 +129,13 @@ def _spells(count, said):
 
 def leftovers(proxy, servers, sockets_before):
     state = engines.fetch(proxy.url + "/thinkcap/state").json
+    process = psutil.Process(proxy.process.pid)
+    pipes = 2 * len(process.children())  # to validators, which stay for a minute
     return {
         "turns": len(state["running"]),
         "leases": sum(upstream["turns"] for upstream in state["upstreams"]),
         "busy servers": sum(server.busy for server in servers),
-        "sockets": max(
-            psutil.Process(proxy.process.pid).num_fds() - sockets_before - len(servers), 0
-        ),
+        "sockets": max(process.num_fds() - pipes - sockets_before - len(servers), 0),
         "tracebacks": proxy.log.count("Traceback"),
     }
 
