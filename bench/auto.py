@@ -133,13 +133,16 @@ def main():
     parser.add_argument("out", type=Path)
     parser.add_argument("--limit", type=int, default=48)
     parser.add_argument("--max-tokens", type=int, default=2560)
+    parser.add_argument(
+        "--clients", type=int, default=24, help="with more than slots, thoughts are read again"
+    )
     arguments = parser.parse_args()
     questions = lines(arguments.questions)[: arguments.limit]
     arguments.out.touch()
     arms = Arms(arguments.url, questions, arguments.out, arguments.max_tokens)
 
     def run(arm):
-        with ThreadPoolExecutor(len(questions)) as pool:
+        with ThreadPoolExecutor(arguments.clients) as pool:
             return list(pool.map(arm, range(len(questions))))
 
     print("| Arm | Right | Against unlimited | Mean tokens | Against unlimited | Thoughts cut |")
