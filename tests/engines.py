@@ -68,11 +68,11 @@ def wait_for(condition, seconds=60):
 class Process:
     """A server on a loopback port, which can be killed and started again."""
 
-    def __init__(self, command, ready="/health", port=None, env=None):
+    def __init__(self, command, ready="/health", port=None, env=None, seconds=60):
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.command = [*map(str, command), "--port", str(self.port)]
-        self._ready, self._env = ready, os.environ | (env or {})
+        self._ready, self._env, self._seconds = ready, os.environ | (env or {}), seconds
         self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115
 
     def start(self):
@@ -80,7 +80,7 @@ class Process:
             self.command, stdout=self._log, stderr=self._log, env=self._env
         )
         try:
-            wait_for(self._is_up)
+            wait_for(self._is_up, self._seconds)
         except BaseException:
             self.kill()
             raise

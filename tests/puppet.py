@@ -30,6 +30,7 @@ ONE, IS_TRIGGER, SAW_TRIGGER = range(2 * CODE, 2 * CODE + 3)
 WIDTH, HEAD, HIDDEN = 192, 32, 96
 HYBRID, SLIDING, ATTENTION = "qwen35", "spark2_5", "qwen3"
 WINDOW = 128
+STATE_HEADS, CONV = 2, 4
 EOS = "<|im_end|>"
 TURN = "assistant\n"  # the generation prompt's last token
 CONTROL = ["<|im_start|>", EOS]
@@ -58,6 +59,10 @@ Call one as <tool_call>
 </think>
 
 {% endif %}{% endif %}"""
+_SHOWN = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_HIDDEN = [byte for byte in range(256) if byte not in _SHOWN]
+_SPELLING = {b: chr(b) for b in _SHOWN} | {b: chr(256 + n) for n, b in enumerate(_HIDDEN)}
+MERGE = [_SPELLING[ord("\n")]] * 2
 
 
 def write(
@@ -81,6 +86,22 @@ def write(
     the first layer remembers, which shows whether a state was restored faithfully. `ballast`
     widens the layers by units that do nothing, which slows the puppet to a real model's pace.
     """
+    rng = np.random.default_rng(0)
+    vocab, embeddings, codes = compose(rng, chains, control, markers, answer, later, trigger)
+    out = gguf.GGUFWriter(path, arch)
+    out.add_name("puppet")
+    _add_tokenizer(out, vocab, control, markers, template)
+    if suppress:
+        out.add_array("tokenizer.ggml.suppress_tokens", [vocab.index(_bytes(p)) for p in suppress])
+    _add_layers(out, rng, arch, sway, HIDDEN + ballast)
+    out.add_tensor("token_embd.weight", embeddings)
+    out.add_tensor("output.weight", codes)
+    _finish(out)
+    return vocab
+
+
+def compose(rng, chains, control, markers, answer, later, trigger):
+    """The vocabulary, the embeddings and the output matrix."""
     scripted = (["\n\n"], control, markers, answer, *chains, *later)
     vocab = [bytes([b]) for b in range(256)] + [_bytes(p) for chain in scripted for p in chain]
     vocab = list(dict.fromkeys(vocab))
@@ -92,7 +113,6 @@ def write(
             table[index[_bytes(piece)]] = index[_bytes(following)]
         return table
 
-    rng = np.random.default_rng(0)
     codes = np.zeros((len(vocab), WIDTH), np.float16)
     codes[:, :CODE] = rng.choice([-1, 1], size=(len(vocab), CODE))
     embeddings = codes[successors(answer, *chains)]
@@ -100,17 +120,7 @@ def write(
     embeddings[:, ONE] = 1
     if trigger is not None:
         embeddings[index[_bytes(trigger)], IS_TRIGGER] = 1
-
-    out = gguf.GGUFWriter(path, arch)
-    out.add_name("puppet")
-    _add_tokenizer(out, vocab, control, markers, template)
-    if suppress:
-        out.add_array("tokenizer.ggml.suppress_tokens", [index[_bytes(p)] for p in suppress])
-    _add_layers(out, rng, arch, sway, HIDDEN + ballast)
-    out.add_tensor("token_embd.weight", embeddings)
-    out.add_tensor("output.weight", codes)
-    _finish(out)
-    return vocab
+    return vocab, embeddings, codes
 
 
 def write_with_tokenizer_of(source: Path, path: Path) -> None:
@@ -139,6 +149,10 @@ def _bytes(piece: str | bytes) -> bytes:
     return piece.encode() if isinstance(piece, str) else piece
 
 
+def spelt(piece: bytes) -> str:
+    return "".join(_SPELLING[byte] for byte in piece)
+
+
 def _add_tokenizer(
     out: gguf.GGUFWriter,
     vocab: list[bytes],
@@ -146,18 +160,13 @@ def _add_tokenizer(
     markers: Sequence[str],
     template: str,
 ) -> None:
-    printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
-    others = [b for b in range(256) if b not in printable]
-    spelling = {b: chr(b) for b in printable} | {b: chr(256 + n) for n, b in enumerate(others)}
     kinds = {_bytes(p): gguf.TokenType.CONTROL for p in control}
     kinds |= {_bytes(p): gguf.TokenType.USER_DEFINED for p in markers}
     out.add_tokenizer_model("gpt2")
     out.add_tokenizer_pre("qwen2")
-    out.add_token_list(
-        [p.decode() if p in kinds else "".join(spelling[b] for b in p) for p in vocab]
-    )
+    out.add_token_list([p.decode() if p in kinds else spelt(p) for p in vocab])
     out.add_token_types([kinds.get(p, gguf.TokenType.NORMAL) for p in vocab])
-    out.add_token_merges([f"{spelling[10]} {spelling[10]}"])
+    out.add_token_merges([" ".join(MERGE)])
     out.add_bos_token_id(vocab.index(_bytes(control[0])))
     out.add_eos_token_id(vocab.index(_bytes(control[-1])))
     out.add_add_bos_token(False)
@@ -168,8 +177,6 @@ def _add_layers(
     out: gguf.GGUFWriter, rng: np.random.Generator, arch: str, sway: float = 0, hidden: int = HIDDEN
 ) -> None:
     hybrid = arch == HYBRID
-    heads, conv = 2, 4
-    inner = HEAD * heads
     out.add_context_length(131072)
     out.add_embedding_length(WIDTH)
     out.add_feed_forward_length(hidden)
@@ -184,15 +191,22 @@ def _add_layers(
     if hybrid:
         out.add_rope_dimension_sections([6, 5, 5, 0])
         out.add_full_attention_interval(2)
-        out.add_ssm_conv_kernel(conv)
-        out.add_ssm_inner_size(inner)
+        out.add_ssm_conv_kernel(CONV)
+        out.add_ssm_inner_size(HEAD * STATE_HEADS)
         out.add_ssm_state_size(HEAD)
-        out.add_ssm_time_step_rank(heads)
-        out.add_ssm_group_count(heads)
+        out.add_ssm_time_step_rank(STATE_HEADS)
+        out.add_ssm_group_count(STATE_HEADS)
     if arch == SLIDING:
         out.add_sliding_window(WINDOW)
         out.add_array(f"{arch}.attention.sliding_window_pattern", [True, False])
+    for n, layer in enumerate(layers(rng, arch, sway, hidden)):
+        for name, values in layer.items():
+            out.add_tensor(f"blk.{n}.{name}", values.astype(np.float32))
 
+
+def layers(rng: np.random.Generator, arch: str, sway: float = 0, hidden: int = HIDDEN) -> list:
+    hybrid = arch == HYBRID
+    heads, conv, inner = STATE_HEADS, CONV, HEAD * STATE_HEADS
     common = {
         "attn_norm.weight": np.ones(WIDTH),
         "post_attention_norm.weight" if hybrid else "ffn_norm.weight": np.ones(WIDTH),
@@ -233,7 +247,4 @@ def _add_layers(
         attention["attn_output.weight"][:CODE] = rng.normal(0, sway, (CODE, HEAD))
         recurrent["ssm_out.weight"][:CODE] = rng.normal(0, sway, (CODE, inner))
         recurrent["ssm_a"] *= 0.01  # or it would forget within a few tokens
-
-    for n, layer in enumerate([common | (recurrent if hybrid else attention), last]):
-        for name, values in layer.items():
-            out.add_tensor(f"blk.{n}.{name}", values.astype(np.float32))
+    return [common | (recurrent if hybrid else attention), last]

@@ -23,6 +23,8 @@ class HandedOn:
     parallel_calls: bool
     schema: Any
     grammar: str | None
+    fills_context: bool = False
+    """`max_tokens` is no wish of the client's, but what the text leaves of the context."""
 
 
 class ChatRoute(Protocol):

@@ -5,6 +5,7 @@ import errno
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import aiohttp
@@ -36,6 +37,8 @@ class Http:
         self.stall_seconds = stall_seconds
         self.answering = True
         """While the server fails its health check, its silence is never taken for slow reading."""
+        self.chunks = 0
+        """Of all streams together."""
         headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
 
         def session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
@@ -59,36 +62,64 @@ class Http:
         await self._single_use.close()
 
     async def json(
-        self, path: str, body: Json | None = None, *, patience: float = 0, pooled: bool = True
+        self,
+        path: str,
+        body: Json | None = None,
+        *,
+        patience: float = 0,
+        pooled: bool = True,
+        headers: Mapping[str, str] | None = None,
     ) -> Any:
         """GET, or POST if there is a body. `patience` is time allowed beyond a stall."""
         with self._translated():
             async with self._deadline(patience):
                 try:
-                    response = await self._send(path, body, pooled)
+                    response = await self._send(path, body, pooled, headers)
                 except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
                     if not pooled:
                         raise
-                    response = await self._send(path, body, pooled=False)  # it had gone stale
+                    response = await self._send(path, body, False, headers)  # It had gone stale.
                 async with response:
                     return orjson.loads(await response.read())
 
+    async def text(self, path: str) -> str:
+        """A page that the server may not have, in which case it is empty."""
+        with self._translated():
+            async with self._deadline(0), self.relay("GET", path, {}, b"") as reply:
+                content = b"".join([chunk async for chunk in reply.body])
+        return content.decode(errors="replace") if reply.status == 200 else ""
+
+    async def has(self, path: str) -> bool:
+        async with self.relay("GET", path, {}, b"") as reply:
+            return reply.status != 404
+
     async def events(
-        self, path: str, body: Json, *, patience: float = 0
+        self,
+        path: str,
+        body: Json,
+        *,
+        patience: float = 0,
+        headers: Mapping[str, str] | None = None,
+        queued: bool = False,
+        field: bytes = b"data:",
     ) -> AsyncGenerator[list[Json], None]:
         """POST, and yield the events that arrive together. Closing the generator hangs up.
 
-        `patience` extends the allowed silence for as long as the prompt is being read.
+        `patience` extends the allowed silence for as long as the prompt is being read. A request
+        that may be `queued` in the server has not stalled while any other stream is moving. `field`
+        begins each line that holds an event.
         """
-        decoder = EventDecoder()
+        decoder = EventDecoder(field)
         with self._translated():
-            async with self._deadline(patience):
-                response = await self._send(path, body, pooled=False)
+            async with self._deadline(patience, queued):
+                response = await self._send(path, body, False, headers)
             content = response.content
-            watchdog = _Watchdog(self, patience, lambda: content.set_exception(TimeoutError()))
+            expire = partial(content.set_exception, TimeoutError())
+            watchdog = _Watchdog(self, patience, expire, queued)
             try:
                 while chunk := await content.readany():
                     watchdog.silent = 0
+                    self.chunks += 1
                     events = [orjson.loads(e) for e in decoder.decode(chunk) if e != b"[DONE]"]
                     failed = events.pop() if events and "error" in events[-1] else None
                     if events:
@@ -120,21 +151,25 @@ class Http:
             response.close()
 
     @asynccontextmanager
-    async def _deadline(self, patience: float) -> AsyncIterator[None]:
+    async def _deadline(self, patience: float, queued: bool = False) -> AsyncIterator[None]:
         async with asyncio.timeout(None) as timeout:
-            watchdog = _Watchdog(self, patience, lambda: timeout.reschedule(0))
+            watchdog = _Watchdog(self, patience, lambda: timeout.reschedule(0), queued)
             try:
                 yield
             finally:
                 watchdog.cancel()
 
-    async def _send(self, path: str, body: Json | None, pooled: bool) -> aiohttp.ClientResponse:
+    async def _send(
+        self, path: str, body: Json | None, pooled: bool, headers: Mapping[str, str] | None
+    ) -> aiohttp.ClientResponse:
         session = self._pooled if pooled else self._single_use
         if body is None:
             response = await session.get(self.url + path, allow_redirects=False)
         else:
             payload = aiohttp.BytesPayload(orjson.dumps(body), content_type="application/json")
-            response = await session.post(self.url + path, data=payload, allow_redirects=False)
+            response = await session.post(
+                self.url + path, data=payload, headers=headers, allow_redirects=False
+            )
         if response.status == 200:
             return response
         async with response:
@@ -153,7 +188,7 @@ class Http:
         if {error.get("type"), error.get("code")} & {
             "exceed_context_size_error",
             "context_length_exceeded",
-        }:
+        } or "exceeds the context length" in message:
             return errors.ContextExceeded(message)
         if "Context size has been exceeded" in message:
             return errors.ContextFull(f"the slots of {self.url} have overflowed their context")
@@ -194,11 +229,14 @@ class Http:
 class _Watchdog:
     """Fails a request that falls silent. A timeout on each read would cost more than the token."""
 
-    def __init__(self, http: Http, patience: float, expire: Callable[[], None]) -> None:
+    def __init__(
+        self, http: Http, patience: float, expire: Callable[[], None], queued: bool
+    ) -> None:
         self.silent = 0.0
         self.patience = patience
         self._http = http
         self._expire = expire
+        self._chunks = http.chunks if queued else None
         self._interval = http.stall_seconds / 8
         self._timer = asyncio.get_running_loop().call_later(self._interval, self._tick)
 
@@ -206,6 +244,8 @@ class _Watchdog:
         self._timer.cancel()
 
     def _tick(self) -> None:
+        if self._chunks not in (None, self._http.chunks):
+            self.silent, self._chunks = 0, self._http.chunks
         if self.silent >= self._http.stall_seconds + self.patience * self._http.answering:
             self._expire()
             return

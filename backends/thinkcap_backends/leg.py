@@ -63,6 +63,8 @@ class LegReport:
     """Why the engine may now hold ids that were never delivered."""
     advice: str | None = None
     """Why this leg had to read again, if a setting of the engine would cure that."""
+    block: int = 1
+    """The engine's cache keeps only whole blocks of this many tokens."""
     spare_probes: float = math.inf
     """How many more this turn may make without pushing anything out of the engine's cache."""
 

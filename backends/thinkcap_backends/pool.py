@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
@@ -10,6 +9,8 @@ from pathlib import PurePath
 
 import structlog
 
+from thinkcap_backends.conversation import Conversation as Conversation
+from thinkcap_backends.conversation import Homes
 from thinkcap_backends.errors import (
     EngineLost,
     Failure,
@@ -27,7 +28,6 @@ from thinkcap_backends.residents import Residents
 COMEBACK_SECONDS = 10
 _CHECK_SECONDS = 1
 _RETRY_SECONDS = 0.1
-_CONVERSATIONS = 10_000
 
 log = structlog.get_logger()
 
@@ -51,6 +51,11 @@ class Member:
     def capacity(self) -> int | None:
         """How many models it keeps loaded, if it is a router."""
         return getattr(self.source, "capacity", None)
+
+    @property
+    def loaded(self) -> frozenset[str]:
+        """The models that it has in memory beyond that number."""
+        return getattr(self.source, "loaded", frozenset())
 
     @property
     def http(self) -> Http | None:
@@ -86,14 +91,6 @@ class Member:
         return self.engine
 
 
-@dataclass(frozen=True)
-class Conversation:
-    """Digests of the messages that the last turn was given, and of those that this one is."""
-
-    before: bytes | None
-    now: bytes
-
-
 class Pool:
     """All sources, and the one queue in front of them."""
 
@@ -102,7 +99,7 @@ class Pool:
         self.load_seconds = load_seconds
         self.queue = Queue()
         self.arrivals = Arrivals()
-        self._homes: OrderedDict[bytes, Member] = OrderedDict()
+        self._homes: Homes[Member] = Homes()
 
     @property
     def ready(self) -> bool:
@@ -171,8 +168,8 @@ class Pool:
     async def lease(
         self, model: str | None = None, conversation: Conversation | None = None
     ) -> AsyncIterator["Lease"]:
-        home = self._homes.get(conversation.before or b"") if conversation else None
-        lease = Lease(self, model)
+        home = self._homes.of(conversation.before) if conversation else None
+        lease = Lease(self, model, conversation)
         self.arrivals.expect(lease)
         try:
             if len(self.members) > 1 and not self.models:
@@ -182,10 +179,7 @@ class Pool:
         finally:
             self.arrivals.ready(lease)
             if conversation and lease.member:
-                self._homes[conversation.now] = lease.member
-                self._homes.move_to_end(conversation.now)
-                if len(self._homes) > _CONVERSATIONS:
-                    self._homes.popitem(last=False)
+                self._homes.note(conversation.now, lease.member)
             lease.move_to(None)
 
     async def _meet_everyone(self) -> None:
@@ -235,11 +229,14 @@ class Lease:
 
     engine: Engine
 
-    def __init__(self, pool: Pool, model: str | None) -> None:
+    def __init__(
+        self, pool: Pool, model: str | None, conversation: Conversation | None = None
+    ) -> None:
         self.member: Member | None = None
         self.place = Place()
         self._pool = pool
         self._model = model
+        self._conversation = conversation
         self._resident: str | None = None
         self._lost: set[Member | None] = set()
 
@@ -265,7 +262,7 @@ class Lease:
         residents = member.residents
         with residents.awaiting(name):
             await self._pool.queue.wait(
-                self.place, lambda: [Option(None, residents.admits(name, capacity))]
+                self.place, lambda: [Option(None, residents.admits(name, capacity, member.loaded))]
             )
         residents.enter(name)
         self._resident = name
@@ -273,7 +270,7 @@ class Lease:
     @asynccontextmanager
     async def seat(self, prompt: Sequence[int]) -> AsyncIterator[Seat]:
         await self.wait_for_room(len(prompt))
-        async with self.engine.seat(prompt) as seat:
+        async with self.engine.seat_in(self._conversation, prompt) as seat:
             yield seat
 
     async def wait_for_room(self, tokens: int) -> None:

@@ -10,6 +10,7 @@ from typing import Any, Literal, Protocol, runtime_checkable
 
 from thinkcap_backends.chat_route import ChatRoute
 from thinkcap_backends.constraints.kinds import Compiled, Constraint
+from thinkcap_backends.conversation import Conversation
 from thinkcap_backends.gbnf.compiler import compile_gbnf
 from thinkcap_backends.leg import Json, Leg, LegReport, Tokens
 from thinkcap_backends.slots import Slots
@@ -50,6 +51,10 @@ class ModelCard:
     """What it takes beside text: `vision`, `audio` and `video`."""
     verbose: bool = False
     """Whether the engine shows its prompt in every reply, as a server in debug mode does."""
+    jinja: bool = True
+    """Whether `template` is Jinja. If not, only the engine can render it."""
+    shows_control: bool = False
+    """Whether control tokens are spelt out in what an engine in text mode writes."""
 
     @cached_property
     def identity(self) -> tuple[str, ...]:
@@ -90,6 +95,12 @@ class Engine(ABC):
     why_no_probes: str | None = "this engine does not take token ids"
     """None if it gives true probabilities, and can take a few tokens back at no cost."""
 
+    swaps_conversations = True
+    """A slot holds one at a time, and `--cache-ram` decides whether the others are kept."""
+
+    refuses_bad_grammars = False
+    """Otherwise it may ignore one, and only a token that it makes can prove that one holds."""
+
     def __init__(self, card: ModelCard, slots: int) -> None:
         self.card = card
         self.slots = Slots(slots)
@@ -101,6 +112,16 @@ class Engine(ABC):
     @abstractmethod
     def seat(self, prompt: Sequence[int]) -> AbstractAsyncContextManager[Seat]:
         """Hold a slot for a turn. It waits for one only if `admits` says no."""
+
+    def seat_in(
+        self, conversation: Conversation | None, prompt: Sequence[int]
+    ) -> AbstractAsyncContextManager[Seat]:
+        """The same, for an engine that has several caches and must know which one to use."""
+        return self.seat(prompt)
+
+    def unhonoured(self, fields: Mapping[str, Any]) -> list[str]:
+        """The names of a request's sampling fields that will have no effect here."""
+        return []
 
     def compile(self, constraint: Constraint) -> Compiled | None:
         """A grammar for a leg. An engine that does not take GBNF has a compiler of its own."""
@@ -151,8 +172,8 @@ class Engine(ABC):
 class Source(Protocol):
     """Where engines come from: an upstream's URL, or the embedded engine's process.
 
-    A source may also have `http`, if requests can be passed through to it, and `capacity`, if it
-    loads models on demand.
+    A source may also have `http`, if requests can be passed through to it, and `capacity` and
+    `loaded`, if it loads models on demand.
     """
 
     name: str

@@ -1,14 +1,10 @@
-"""The stock `python -m llama_cpp.server`, which takes and gives only text.
-
-To fit the protocol, a piece of text stands in for a token: its id is its bytes, read as a number.
-"""
+"""The stock `python -m llama_cpp.server`, which takes and gives only text."""
 
 import asyncio
 import hashlib
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager, suppress
-from itertools import pairwise
+from contextlib import aclosing, asynccontextmanager
 from typing import Any
 
 from thinkcap_backends.errors import ContextExceeded, EngineError, NotFound, SetupError
@@ -17,6 +13,7 @@ from thinkcap_backends.leg import Json, Leg, LegReport, Tokens
 from thinkcap_backends.protocol import Chat, Engine, ModelCard, Seat
 from thinkcap_backends.server import Server, UpstreamOptions
 from thinkcap_backends.template import ChatTemplate
+from thinkcap_backends.text_mode import BLANK, END, StopWatch, TextEngine, stand_in, vocabulary_of
 from thinkcap_backends.tokenizer_files import TokenizerFiles
 from thinkcap_backends.vocabulary import Vocabulary
 
@@ -25,19 +22,7 @@ _SAMPLING = (
     *("temperature", "top_p", "top_k", "min_p", "seed", "mirostat_tau", "mirostat_eta"),
     *("presence_penalty", "frequency_penalty", "repeat_penalty"),
 )
-_END = 0  # no text has this number
-_BLANK = 1  # the empty text, for tokens that are known only by their count
 _BEYOND_ANY_CONTEXT = 1_100_000
-_WORD_JOINER = "\u2060"
-
-
-def _id(text: bytes) -> int:
-    return int.from_bytes(b"\1" + text)
-
-
-class _Pieces:
-    def __getitem__(self, token: int) -> bytes:
-        return token.to_bytes((token.bit_length() + 7) // 8)[1:]
 
 
 class LlamaCppPython(Server):
@@ -51,9 +36,10 @@ class LlamaCppPython(Server):
         self._learning = asyncio.Lock()
 
     async def recognize(self) -> bool:
-        with suppress(NotFound):
-            await self.http.json("/health")  # no such route, but it shows that someone is there
-        return self._engine is not None or await PythonServer.is_behind(self.http)
+        # It has no such route, and would be slow to answer any that it has.
+        if self._engine is not None and not await self.http.has("/health"):
+            return True
+        return await PythonServer.is_behind(self.http)
 
     async def only_engine(self) -> Engine:
         async with self._learning:
@@ -68,7 +54,7 @@ class LlamaCppPython(Server):
         self._engine = None
 
 
-class PythonServer(Engine):
+class PythonServer(TextEngine):
     """A model on the stock Python server, in text mode."""
 
     def __init__(self, routes: "_Routes", card: ModelCard, template: ChatTemplate) -> None:
@@ -98,17 +84,17 @@ class PythonServer(Engine):
             )
         routes = _Routes(http, files)
         await routes.calibrate()
-        special, control = {}, set()
+        special, control = set(), set()
         for tag in set(_TAG.findall(files.template)):
             tokens = await routes.tokenize(tag)
             if len(tokens) == 1:
-                special[_id(tag.encode())] = tag
+                special.add(tag)
                 if not (await routes.post("/extras/detokenize", {"tokens": tokens}))["text"]:
-                    control.add(_id(tag.encode()))
+                    control.add(tag)
         card = ModelCard(
             name=name,
             fingerprint=hashlib.sha256(f"{name}{files.template}".encode()).hexdigest(),
-            vocabulary=Vocabulary(_Pieces(), special, frozenset(control), frozenset([_END])),
+            vocabulary=vocabulary_of(special, control),
             template=files.template,
             context=context or await routes.find_context(),
             device=http.url,
@@ -120,12 +106,8 @@ class PythonServer(Engine):
     async def render(self, chat: Chat) -> str:
         return await asyncio.to_thread(self._template.render, chat)
 
-    async def tokenize(self, fragments: Sequence[str], *, continues: bool = False) -> list[int]:
-        # The server tokenizes again, so only an invisible character can keep fragments apart.
-        return (await self.tokenize_each([_WORD_JOINER.join(fragments)]))[0]
-
-    async def tokenize_each(self, texts: Sequence[str]) -> list[list[int]]:
-        return [_slices(text.encode(), await self._routes.count(text)) for text in texts]
+    async def count(self, text: str) -> int:
+        return await self._routes.count(text)
 
     @asynccontextmanager
     async def seat(self, prompt: Sequence[int]) -> AsyncIterator[Seat]:
@@ -184,8 +166,7 @@ class _TextSeat:
 
     async def generate(self, leg: Leg) -> AsyncGenerator[Tokens, None]:
         self._stopping = False
-        # It would swallow a stop string and not say which, so we look for them ourselves.
-        longest = max(map(len, leg.stop), default=0)
+        stops = StopWatch(leg.stop)
         text, made, finish = "", 0, None
         # It reports no progress, so a slow machine gets time for the whole prompt.
         stream = self._routes.http.events(
@@ -196,16 +177,15 @@ class _TextSeat:
                 finish = choice["finish_reason"]
                 if piece := choice["text"]:
                     text, made = text + piece, made + 1
-                    yield Tokens([_id(piece.encode())])
-                    recent = text[-len(piece) - longest :]
-                    if self._stopping or any(stop in recent for stop in leg.stop):
+                    yield Tokens([stand_in(piece.encode())])
+                    if self._stopping or stops.sees_one_in(piece):
                         return
         # An event may hold several tokens. With no finish, another client cut the stream short.
         if finish == "length":
-            yield Tokens([_BLANK] * (leg.limit - made))
+            yield Tokens([BLANK] * (leg.limit - made))
         elif finish:
             uncounted = min(await self._routes.count(text), leg.limit - 1) - made
-            yield Tokens([*[_BLANK] * uncounted, _END])
+            yield Tokens([*[BLANK] * uncounted, END])
         elif leg.grammar is not None:
             raise EngineError(
                 f"another client interrupted {self._routes.http.url} inside a constrained answer: "
@@ -218,7 +198,7 @@ class _TextSeat:
             body["mirostat_mode"] = leg.sampling["mirostat"]
         if isinstance(leg.sampling.get("logit_bias"), dict):
             body["logit_bias"] = leg.sampling["logit_bias"]
-        if _END in leg.banned:
+        if END in leg.banned:
             body["min_tokens"] = leg.limit
         return body | {
             "prompt": self._vocabulary.text(leg.ids),
@@ -226,9 +206,3 @@ class _TextSeat:
             "grammar": leg.grammar,
             "stream": True,
         }
-
-
-def _slices(text: bytes, count: int) -> list[int]:
-    """`count` stand-in tokens that together spell `text`."""
-    edges = (len(text) * index // max(count, 1) for index in range(count + 1))
-    return [_id(text[start:end]) for start, end in pairwise(edges)]

@@ -6,7 +6,7 @@ turn may not even ask for a model until there is room for it beside those that t
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 COURTESY_SECONDS = 5.0
@@ -21,13 +21,17 @@ class Residents:
         self._entered: dict[str, float] = {}
         self._waiting: list[tuple[float, str]] = []
 
-    def admits(self, model: str, capacity: int) -> bool:
-        if model not in self._turns:
-            return len(self._turns) < capacity
-        left_out = next((since for since, other in self._waiting if other not in self._turns), None)
-        if left_out is None or len(self._turns) < capacity:
+    def admits(self, model: str, capacity: int, loaded: Collection[str] = ()) -> bool:
+        """Those that are `loaded` need no room, even if no turn is using them."""
+        if len(self._turns) < capacity:
             return True
-        return time.monotonic() < max(left_out, self._entered[model]) + COURTESY_SECONDS
+        present = {*self._turns, *loaded}
+        if model not in present:
+            return False
+        left_out = next((since for since, other in self._waiting if other not in present), None)
+        if left_out is None:
+            return True
+        return time.monotonic() < max(left_out, self._entered.get(model, 0)) + COURTESY_SECONDS
 
     @contextmanager
     def awaiting(self, model: str) -> Iterator[None]:

@@ -1,10 +1,32 @@
 """Sampling fields that every backend reads the same way."""
 
 import re
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from thinkcap_backends.leg import Leg
 
 _ID = re.compile(r"\d{1,9}", re.ASCII)
+_SWITCHED_OFF: dict[str, Any] = {
+    **dict.fromkeys(("dynatemp_range", "xtc_probability", "dry_multiplier", "mirostat"), 0),
+    **dict.fromkeys(("presence_penalty", "frequency_penalty", "min_keep", "ignore_eos"), 0),
+    **dict.fromkeys(("typical_p", "repeat_penalty", "cache_prompt"), 1),
+    **dict.fromkeys(("top_n_sigma", "adaptive_target"), -1),
+    "logit_bias": {},
+}
+_NO_BEARING = (
+    *("user", "metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key"),
+    *("prompt_cache_retention", "reasoning_format"),
+)
+
+
+def beyond(fields: Mapping[str, Any], honoured: Collection[str]) -> list[str]:
+    """The names of the other fields, if they ask for anything. Chat UIs send many that do not."""
+    return [
+        name
+        for name, value in fields.items()
+        if name not in honoured and name not in _NO_BEARING and value != _SWITCHED_OFF.get(name)
+    ]
 
 
 def logit_biases(leg: Leg) -> list[tuple[int | str, float | bool]]:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+from thinkcap_backends.errors import UnknownModel
 from thinkcap_backends.http import Http
 from thinkcap_backends.leg import Json
 from thinkcap_backends.protocol import Engine
@@ -14,12 +15,14 @@ class UpstreamOptions:
     """The settings that apply to every upstream."""
 
     files: TokenizerFiles
-    """Only the stock Python server needs these, and `context`."""
+    """For a server whose model's own files cannot be found."""
     api_key: str | None = None
     stall_seconds: float = 120
     load_seconds: float = 120
     context: int | None = None
     shared_context: bool = False
+    slots: int | None = None
+    """Turns at once, for a server that does not say."""
 
 
 class Server(ABC):
@@ -34,6 +37,8 @@ class Server(ABC):
         self.models: list[Json] = []
         self.capacity: int | None = None
         """How many models a router keeps loaded, with 0 for any number. None if it is no router."""
+        self.loaded: frozenset[str] = frozenset()
+        """Models that are in memory beyond that number, and can be used without unloading one."""
 
     @abstractmethod
     async def recognize(self) -> bool:
@@ -51,6 +56,14 @@ class Server(ABC):
 
     def forget(self) -> None:  # noqa: B027
         """The address has stopped answering, so what comes back may be something else."""
+
+    def listing_for(self, model: str | None) -> Json:
+        """With just one model, any name means that one."""
+        listing = next((m for m in self.models if model in (m["id"], *m.get("aliases", ()))), None)
+        if listing is None and len(self.models) != 1:
+            names = ", ".join(known["id"] for known in self.models)
+            raise UnknownModel(f"there is no model {model!r}; choose from: {names}", param="model")
+        return listing or self.models[0]
 
     async def list_models(self) -> None:
         self.models = (await self.http.json("/v1/models"))["data"]

@@ -6,13 +6,16 @@ from thinkcap_backends.errors import EngineLost, SetupError
 from thinkcap_backends.http import Http
 from thinkcap_backends.leg import Json
 from thinkcap_backends.llama_server.server import LlamaCpp
+from thinkcap_backends.ollama.server import Ollama
 from thinkcap_backends.protocol import Engine
 from thinkcap_backends.python_server import LlamaCppPython
 from thinkcap_backends.server import Server
 from thinkcap_backends.server import UpstreamOptions as UpstreamOptions
+from thinkcap_backends.sglang import Sglang
+from thinkcap_backends.vllm import Vllm
 
-SERVERS: tuple[type[Server], ...] = (LlamaCpp, LlamaCppPython)
-"""Every kind of upstream, in the order in which they are tried."""
+SERVERS: tuple[type[Server], ...] = (LlamaCpp, Vllm, Sglang, Ollama, LlamaCppPython)
+"""Every kind of upstream, in the order in which they are tried until one has been found."""
 
 _ANSWER_SECONDS = 5  # recognizing a server does not wait for its model
 
@@ -25,6 +28,7 @@ class Upstream:
         self.http = Http(url, options.api_key, options.stall_seconds)
         self.models: list[Json] = []
         self.capacity: int | None = None
+        self.loaded: frozenset[str] = frozenset()
         self.only_engine: Engine | None = None
         """The engine last seen, unless this is a router."""
         self._servers = [kind(self.http, options) for kind in SERVERS]
@@ -50,7 +54,7 @@ class Upstream:
             self._looking = asyncio.create_task(self._recognize())
         server = await asyncio.shield(self._looking)
         self.only_engine = await server.only_engine()
-        self.models, self.capacity = server.models, server.capacity
+        self.models, self.capacity, self.loaded = server.models, server.capacity, server.loaded
         return server
 
     async def _recognize(self) -> Server:
@@ -59,6 +63,7 @@ class Upstream:
                 for server in self._servers:
                     if await server.recognize():
                         self.http.answering = True
+                        self._servers.sort(key=lambda other: other is not server)
                         return server
         except (EngineLost, TimeoutError) as error:
             self.http.answering = False
@@ -67,5 +72,5 @@ class Upstream:
             if isinstance(error, EngineLost):
                 raise
             raise EngineLost(f"upstream {self.name} has stalled") from error
-        kinds = " nor ".join(server.kind for server in self._servers)
+        kinds = " nor ".join(kind.kind for kind in SERVERS)
         raise SetupError(f"{self.name} is neither {kinds}: check --upstream")

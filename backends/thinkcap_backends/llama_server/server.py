@@ -2,7 +2,7 @@
 
 import asyncio
 
-from thinkcap_backends.errors import NotFound, UnknownModel
+from thinkcap_backends.errors import NotFound
 from thinkcap_backends.http import Http
 from thinkcap_backends.leg import Json
 from thinkcap_backends.llama_server.client import Client
@@ -43,11 +43,7 @@ class LlamaCpp(Server):
         return None
 
     async def engine_for(self, model: str | None) -> Engine:
-        listing = next((m for m in self.models if model in (m["id"], *m.get("aliases", ()))), None)
-        if listing is None and len(self.models) != 1:
-            names = ", ".join(known["id"] for known in self.models)
-            raise UnknownModel(f"there is no model {model!r}; choose from: {names}", param="model")
-        client = Client(self.http, (listing or self.models[0])["id"])
+        client = Client(self.http, self.listing_for(model)["id"])
         props = await client.get("/props", patience=self.options.load_seconds)  # this loads it
         return await self._learn(client, props)
 

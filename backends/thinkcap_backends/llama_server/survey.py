@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 from thinkcap_backends.errors import EngineError
 from thinkcap_backends.llama_server.client import Client
+from thinkcap_backends.spelling import TAG
 from thinkcap_backends.vocabulary import Vocabulary
 
 _SEPARATOR = "\x1f\x02"  # no token holds both
 _AT_ONCE = 8192  # so that other streams are not kept waiting, and little memory is needed
 _LARGEST_VOCABULARY = 1 << 21
-_TAG = re.compile(r"(?=.*[A-Za-z|])(?:[<\[\]]|｜).+(?:[>\]\[]|｜)".encode())
+_TAG = re.compile(TAG.pattern.encode())
 _REPLACEMENT = "\ufffd".encode()
 _HEAT = 1000
 

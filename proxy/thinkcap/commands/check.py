@@ -43,14 +43,18 @@ async def check(service: Service, model: str | None) -> bool:
             replace(request, thinking=replace(request.thinking, budget=2048)) if live else request
         )
         outcome, answered, cause = await _try(service, asked, live)
+        counted = outcome.reused is not None
+        reading = f", reused {outcome.reused}, read {outcome.read}, read again {outcome.reread}"
         print(
-            f"{name:<13}thought {outcome.reasoning_tokens}, overrun {outcome.overrun}, reused "
-            f"{outcome.reused}, read {outcome.read}, read again {outcome.reread}"
+            f"{name:<13}thought {outcome.reasoning_tokens}, overrun {outcome.overrun}"
+            + reading * counted
         )
         problems += (f"{name}: {text}" for text in _problems(outcome, answered, cause, live))
-    for note in (*engine.advice, *await _forgetfulness(service, request, card), *engine.caveats):
+    in_doubt = counted and engine.swaps_conversations
+    forgetfulness = await _forgetfulness(service, request, card) if in_doubt else []
+    for note in (*engine.advice, *forgetfulness, *engine.caveats):
         print(f"\nNote: {note}.")
-    if card.mode == "text":
+    if not counted:
         print("\nThis server does not say what it reads, so re-reading was not checked.")
     print("", *(f"FAILED: {problem}" for problem in problems), sep="\n", end="")
     print("" if problems else "\nOK: the budget holds and an answer follows each cut.")
@@ -66,7 +70,7 @@ def _facts(card: ModelCard, profile: Profile) -> Iterator[tuple[str, object]]:
         yield "natural end", repr(family.end_marker)
         yield "forced end", repr(family.forced_end)
     syntax = profile.traits.syntax
-    yield "tool calls", syntax.name if syntax else "left to llama-server's own chat route"
+    yield "tool calls", syntax.name if syntax else "left to the upstream's own chat route"
 
 
 async def _try(service: Service, request: Request, live: bool) -> tuple[Outcome, bool, str | None]:
@@ -84,8 +88,6 @@ async def _try(service: Service, request: Request, live: bool) -> tuple[Outcome,
 
 async def _forgetfulness(service: Service, request: Request, card: ModelCard) -> list[str]:
     """See whether the engine still has one conversation after it has served another."""
-    if card.mode == "text":
-        return []
     short = replace(request, thinking=Thinking(0), max_tokens=2)
     first, other = (
         replace(short, messages=[{"role": "user", "content": word * min(card.context // 32, 100)}])
@@ -116,7 +118,4 @@ def _problems(outcome: Outcome, answered: bool, cause: str | None, live: bool) -
     if not answered:
         yield "no answer followed; check that the forced end above is what the model expects"
     if outcome.reread:
-        yield (
-            f"the engine read {outcome.reread} tokens again, because {cause}. The embedded engine "
-            "(--model) never does, and a recent llama-server with no other clients seldom does"
-        )
+        yield f"the engine read {outcome.reread} tokens again, because {cause}"

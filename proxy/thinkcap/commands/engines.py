@@ -26,6 +26,7 @@ def prepare(settings: Settings) -> Engines:
             settings.load_timeout,
             settings.ctx_size,
             settings.shared_context,
+            settings.slots,
         )
     template = read_template(settings.chat_template) if settings.chat_template else None
     return EmbeddedOptions(

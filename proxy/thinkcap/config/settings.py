@@ -114,14 +114,16 @@ class Settings(ThinkingSettings):
     host: str = _setting("127.0.0.1", "HOST", "the address to listen on")
     port: Annotated[Count, Field(le=65_535)] = _setting(8090, "PORT", "the port to listen on")
     upstream: Annotated[tuple[Annotated[str, AfterValidator(_base_url)], ...], Several] = _setting(
-        (), "URL", "a running llama-server or llama_cpp.server; may be repeated"
+        (),
+        "URL",
+        "a llama-server, vLLM, SGLang, Ollama or llama_cpp.server; may be repeated",
     )
     upstream_api_key: Key | None = _setting(None, "KEY", "sent to upstreams")
     model: str | None = _setting(
         None, "PATH|REPO[:QUANT]", "a GGUF for the embedded engine (default: SmolLM3-3B)"
     )
     ctx_size: Count | None = _setting(
-        None, "N", "the embedded engine's context (default: up to 32768; 0: the model's own)"
+        None, "N", "the context of the embedded engine (default: up to 32768; 0: all) or of Ollama"
     )
     threads: Annotated[Count, Field(ge=1, le=512)] | None = _setting(
         None, "N", "the embedded engine's threads"
@@ -132,9 +134,11 @@ class Settings(ThinkingSettings):
         "MIB",
         "the embedded engine's memory for checkpoints and other conversations; -1: no limit",
     )
-    tokenizer: str | None = _setting(None, "PATH|REPO", "a tokenizer.json, for llama_cpp.server")
+    tokenizer: str | None = _setting(
+        None, "PATH|REPO", "the model's tokenizer, for vLLM, SGLang or llama_cpp.server"
+    )
     chat_template: Path | None = _setting(
-        None, "FILE", "a Jinja template, for llama_cpp.server or the embedded engine"
+        None, "FILE", "a Jinja template, for those three or the embedded engine"
     )
     mode: Annotated[Literal["auto", "native"], Lower] = _setting(
         "auto", "auto|native", "native sends every request to the upstream's own chat route"
@@ -153,6 +157,9 @@ class Settings(ThinkingSettings):
     )
     shared_context: bool = _setting(
         False, "", "the upstream's slots share one context, even if thinkcap cannot see it"
+    )
+    slots: Annotated[Count, Field(ge=1)] | None = _setting(
+        None, "N", "turns at once on each vLLM, SGLang or Ollama (default: 1024, its own, 1)"
     )
     max_queue: Count = _setting(512, "N", "turns that may wait for a slot")
     stall_timeout: Seconds = _setting(120, "SECONDS", "silence after which an upstream is lost")

@@ -13,7 +13,7 @@ from thinkcap.model.markers import Markers
 from thinkcap.model.prompt.forks import Forks
 from thinkcap.model.prompt.guard import Guard, fragments
 from thinkcap.model.script import Insert, Script
-from thinkcap_backends.protocol import Engine, ModelCard
+from thinkcap_backends.protocol import Chat, Engine, ModelCard
 
 _WRAP_UPS_KEPT = 64
 
@@ -26,6 +26,7 @@ class Profile:
     def __init__(self, card: ModelCard, traits: Traits) -> None:
         vocabulary, family, syntax = card.vocabulary, traits.family, traits.syntax
         control = {vocabulary.special[token] for token in vocabulary.control}
+        unseen = control if card.mode == "text" and not card.shows_control else ()
         self.warning: str | None = None
         """Why a budget cannot be enforced."""
         if family is None:
@@ -33,7 +34,7 @@ class Profile:
                 "no budget is enforced, because the model's template shows no thinking; "
                 "if it does think, pass --family"
             )
-        elif card.mode == "text" and any(s in m for s in control for m in family.markers[:2]):
+        elif any(token in marker for token in unseen for marker in family.markers[:2]):
             self.warning = (
                 "no budget is enforced, because this server's text leaves out the model's "
                 "markers; use llama-server or --model"
@@ -58,8 +59,13 @@ class Profile:
     @classmethod
     async def learn(cls, engine: Engine, family: Family | None) -> "Profile":
         """`family` overrides detection."""
-        card = engine.card
-        traits = await asyncio.to_thread(detect, card.template, card.vocabulary.special_ids)
+        card, loop = engine.card, asyncio.get_running_loop()
+
+        def on_the_engine(chat: Chat) -> str:
+            return asyncio.run_coroutine_threadsafe(engine.render(chat), loop).result()
+
+        render = None if card.jinja else on_the_engine
+        traits = await asyncio.to_thread(detect, card.template, card.vocabulary.special_ids, render)
         profile = cls(card, replace(traits, family=family, thinks=True) if family else traits)
         if profile.family:
             profile.script = await Script.write(

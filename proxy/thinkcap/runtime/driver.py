@@ -142,10 +142,12 @@ class Driver:
         ids = self._turn.ids[:-1] or self._turn.ids
         leg = self._placed(Leg(ids, 1, grammar=grammar))
         self.ledger.begin(after_cut=False)
+        engine = self._lease.engine
         try:
             made = [token async for tokens in seat.generate(leg) for token in tokens.ids]
+            holds = engine.refuses_bad_grammars or engine.card.vocabulary.text(made) == _PROOF
         except Rejected:
-            made = []
+            holds = False
         self.ledger.end(seat.report, len(ids), 0)
-        if self._lease.engine.card.vocabulary.text(made) != _PROOF:
+        if not holds:
             raise Rejected("the engine cannot compile this grammar or schema", param="grammar")

@@ -58,8 +58,8 @@ class Ledger:
         if report.reused is not None:
             if self.legs == 1:
                 self.cached = report.reused
-            if report.reused < self._held:
-                self.reread += self._held - report.reused
+            if report.reused < (kept := self._held - self._held % report.block):
+                self.reread += kept - report.reused
                 self.reread_cause = self._loss or report.advice or _OTHER_CAUSES
                 self.advice = self.advice or (None if self._loss else report.advice)
         self._held, self._loss = length - 1, report.loss

@@ -91,7 +91,8 @@ class NativeTurn:
         await self._count_thinking(limits)
         no_exit = None if setup.terms.confidence is None else _NO_EXIT
         warnings = filter(
-            None, [*request.warnings, rendered.warning, no_exit, self._outcome.warning]
+            None,
+            [*request.warnings, setup.unhonoured, rendered.warning, no_exit, self._outcome.warning],
         )
         self._outcome.warning = "; ".join(warnings) or None
         return self._outcome
@@ -115,6 +116,7 @@ class NativeTurn:
             parallel_calls=request.parallel_calls,
             schema=request.schema,
             grammar=request.grammar,
+            fills_context=limits.max_tokens != request.max_tokens,
         )
 
     def _read(self, chunk: Json) -> list[Event]:
@@ -122,6 +124,9 @@ class NativeTurn:
         if usage := chunk.get("usage"):
             outcome.prompt_tokens = usage["prompt_tokens"]
             outcome.completion_tokens = usage["completion_tokens"]
+            outcome.cached_tokens = (usage.get("prompt_tokens_details") or {}).get(
+                "cached_tokens", 0
+            )
         if timings := chunk.get("timings"):
             outcome.timings, outcome.cached_tokens = timings, timings.get("cache_n", 0)
         events: list[Event] = []

@@ -1,12 +1,8 @@
 """Takes a request to an engine and back. Every dialect and every command goes through here."""
 
 import asyncio
-import hashlib
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-
-import orjson
 
 from thinkcap.config.settings import Settings
 from thinkcap.config.terms import terms_for
@@ -25,9 +21,10 @@ from thinkcap.runtime.telemetry import Telemetry
 from thinkcap.runtime.validation import Validation
 from thinkcap.runtime.warm_up import warm_up
 from thinkcap.turn.transitions import Turn
+from thinkcap_backends.conversation import Conversation
 from thinkcap_backends.errors import EngineLost, Rejected
-from thinkcap_backends.leg import Json, LegReport
-from thinkcap_backends.pool import Conversation, Lease, Pool
+from thinkcap_backends.leg import LegReport
+from thinkcap_backends.pool import Lease, Pool
 from thinkcap_backends.protocol import Engine
 
 
@@ -66,9 +63,8 @@ class Service:
         return await validation.checked(await self._respond(request, run, validation.emit))
 
     async def _respond(self, request: Request, run: Run, emit: Emit) -> Outcome:
-        conversation = None
-        if len(self.pool.members) > 1:
-            conversation = request.once("conversation", partial(_conversation, request))
+        of = partial(Conversation.of, request.owner, request.messages)
+        conversation = request.once("conversation", of) if request.messages else None
         async with self.pool.lease(request.model, conversation) as lease:
             while True:
                 try:
@@ -97,7 +93,7 @@ class Service:
         self, setup: Setup, lease: Lease, cause: str, run: Run, emit: Emit
     ) -> Outcome:
         if not setup.engine.chat_route:
-            raise Rejected(f"{cause} needs llama-server's own chat route: serve with --upstream")
+            raise Rejected(f"{cause} needs an upstream's own chat route, and this engine has none")
         if setup.request.max_tokens == 0:  # The chat route has to make a token, which we drop.
             one_token = replace(setup, request=replace(setup.request, max_tokens=1))
             outcome = await self._natively(one_token, lease, cause, run, lambda _: None)
@@ -167,12 +163,3 @@ def _outcome(setup: Setup, turn: Turn, ledger: Ledger) -> Outcome:
         probe_tokens=ledger.probe_tokens,
         prompt=card.vocabulary.text(turn.ids[: turn.prompt_tokens]) if shows_prompt else None,
     )
-
-
-def _conversation(request: Request) -> Conversation:
-    def digest(messages: Sequence[Json]) -> bytes:
-        return hashlib.sha256(request.owner.encode() + orjson.dumps(messages)).digest()
-
-    replies = [n for n, message in enumerate(request.messages) if message["role"] == "assistant"]
-    before = digest(request.messages[: replies[-1]]) if replies else None
-    return Conversation(before, digest(request.messages))

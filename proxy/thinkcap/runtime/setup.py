@@ -1,6 +1,7 @@
 """Makes the turn for a request."""
 
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -70,10 +71,15 @@ class Setup:
         warnings = [self.profile.warning if limited else None]
         if why := self._why_no_exit:
             warnings.append(f"the thinking cannot end early, because {why}")
-        warnings += self.request.warnings
+        warnings += [*self.request.warnings, self.unhonoured]
         if keywords := self.request.max_tokens != 0 and self.answer and self.answer.unenforced:
             warnings.append(f"the answer was not held to the schema's {_listed(keywords)}")
         return "; ".join(filter(None, warnings)) or None
+
+    @property
+    def unhonoured(self) -> str | None:
+        fields = self.engine.unhonoured(self.request.sampling)
+        return f"this engine cannot honour {_listed(fields)}" if fields else None
 
     def limits(self, prompt_tokens: int) -> Limits:
         card, terms = self.engine.card, self.terms
@@ -157,7 +163,7 @@ class Setup:
         return tuple(special[opener] for opener in syntax.openers if opener in special)
 
 
-def _listed(keywords: tuple[str, ...]) -> str:
+def _listed(keywords: Sequence[str]) -> str:
     """A client may make up any number of keywords, of any length."""
     named = ", ".join(keyword[:60] for keyword in keywords[:_MOST_NAMED])
     return named + (f" and {more} more" if (more := len(keywords) - _MOST_NAMED) > 0 else "")

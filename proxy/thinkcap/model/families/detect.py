@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from thinkcap.model.families.calls import CallReader
 from thinkcap.model.families.family import FAMILIES, THINK, Family
 from thinkcap_backends.constraints.syntax import HERMES, SYNTAXES, Syntax
 from thinkcap_backends.constraints.tools import Toolset
-from thinkcap_backends.errors import Failure
+from thinkcap_backends.errors import Failure, Rejected
 from thinkcap_backends.leg import Json
 from thinkcap_backends.protocol import Chat
 from thinkcap_backends.template import ChatTemplate
@@ -66,9 +67,11 @@ class Traits:
     """What the template adds to the end of a prompt in order to switch thinking off."""
 
 
-def detect(source: str, special: Collection[str]) -> Traits:
-    """`special` holds the spellings of the vocabulary's special tokens."""
-    probe = _Probe(source)
+def detect(
+    source: str, special: Collection[str], render: Callable[[Chat], str] | None = None
+) -> Traits:
+    """`special` spells the special tokens. `render` is for a template that is not Jinja."""
+    probe = _Probe(source, render)
     family = probe.family()
     thinks = family is not None
     if family is None:
@@ -99,12 +102,12 @@ def detect(source: str, special: Collection[str]) -> Traits:
 
 
 class _Probe:
-    def __init__(self, source: str) -> None:
-        self._source = source
-        try:
-            self._template: ChatTemplate | None = ChatTemplate(source)
-        except Failure:  # llama-server's Jinja may understand it, and its text still tells a lot
-            self._template = None
+    def __init__(self, source: str, render: Callable[[Chat], str] | None) -> None:
+        self._source, self._elsewhere = source, render
+        self._template: ChatTemplate | None = None
+        # llama-server's Jinja may understand one that ours does not, and its text tells a lot.
+        with suppress(Failure):
+            self._template = None if render else ChatTemplate(source)
 
     def family(self) -> Family | None:
         opening = self._after_question([_USER], prompt=True)
@@ -170,12 +173,13 @@ class _Probe:
     def _render(
         self, messages: list[Json], tools: Sequence[Json], prompt: bool, variables: dict[str, Any]
     ) -> str:
-        if self._template is None:
-            return ""
-        try:
-            return self._template.render(Chat(messages, tools, variables), generation_prompt=prompt)
-        except Failure:
-            return ""
+        chat = Chat(messages, tools, variables)
+        with suppress(Rejected):
+            if self._elsewhere:
+                return self._elsewhere(chat)
+            if self._template:
+                return self._template.render(chat, generation_prompt=prompt)
+        return ""
 
 
 def _derive(opening: str, turn: str) -> Family | None:

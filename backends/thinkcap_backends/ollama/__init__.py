@@ -1,0 +1,1 @@
+"""Ollama, which takes and gives only text."""
