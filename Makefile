@@ -9,7 +9,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint requirements.lock
 ENGINES := CACHE="$(CACHE)" DEVICE="$(DEVICE)" PATH="$(CURDIR)/$(BIN):$(PATH)" scripts/engines.sh
 
-.PHONY: run test lint bench parity soak lock servers
+.PHONY: run test test-servers other-servers lint bench parity soak lock servers
 
 run: .venv/local-$(DEVICE)
 	$(BIN)/thinkcap serve $(ARGS)
@@ -17,13 +17,16 @@ run: .venv/local-$(DEVICE)
 test: .venv/dev servers
 	ENGINE_CACHE="$(CACHE)" $(BIN)/pytest $(ARGS)
 
+test-servers: .venv/dev servers other-servers
+	ENGINE_CACHE="$(CACHE)" $(BIN)/pytest tests/servers --timeout 1200 $(ARGS)
+
 lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/dev servers
+bench: .venv/dev servers other-servers
 	ENGINE_CACHE="$(CACHE)" $(BIN)/python -m bench.speed $(ARGS)
 
 parity: .venv/dev servers
@@ -39,6 +42,9 @@ lock: $(BIN)/pip
 
 servers: $(BIN)/pip
 	@$(ENGINES) servers
+
+other-servers:
+	@CACHE="$(CACHE)" PYTHON="$(PYTHON)" scripts/other_servers.sh
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "thinkcap needs Python 3.11 or later: set PYTHON")'

@@ -1,0 +1,67 @@
+"""What is particular to Ollama."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from tests import puppet
+from tests.engines import fetch
+from tests.scripts import REPLY, long_thought, text
+from tests.servers.conftest import started
+from tests.servers.scripts import FOR_OLLAMA, GO_TEMPLATE, THOUGHT
+from tests.test_budget import CLOSING
+
+OTHER = long_thought(400, answer=["An", "other", puppet.EOS], arch="qwen3")
+
+
+def loads(server):
+    return server.log.count("llama runner started")
+
+
+def add(server, folder, name, script, **options):
+    puppet.write(folder / f"{name}.gguf", **script)
+    server.create(name, folder / f"{name}.gguf", GO_TEMPLATE, **options)
+
+
+def test_models_are_chosen_by_name_and_none_is_unloaded_in_mid_turn(before, enter, tmp_path):
+    server = enter(started("ollama", tmp_path, ("OLLAMA_MAX_LOADED_MODELS", "1")))
+    add(server, tmp_path, "other", OTHER)
+    proxy = before(server)
+    assert {model.id for model in proxy.openai.models.list()} == {"puppet:latest", "other:latest"}
+
+    def answer(name):
+        reply = proxy.chat(model=name, reasoning_budget_tokens=300, temperature=0).json
+        return reply["choices"][0]["message"]["content"]
+
+    with ThreadPoolExecutor(2) as clients:
+        assert list(clients.map(answer, ["puppet", "other:latest"])) == [REPLY, "Another"]
+    assert loads(server) == 2
+    assert proxy.chat(model="third").json["error"]["code"] == "model_not_found"
+
+
+def test_a_model_that_would_be_unloaded_at_once_is_kept_for_its_turn(before, enter, tmp_path):
+    server = enter(started("ollama", tmp_path, ("OLLAMA_KEEP_ALIVE", "0")))
+    proxy = before(server)
+    proxy.ask(0)
+    known = loads(server)
+    assert proxy.ask(30).thought == text(THOUGHT[:30]) + CLOSING
+    assert loads(server) == known > 0
+
+
+def test_the_context_can_be_raised(before, enter, tmp_path):
+    server = enter(started("ollama", tmp_path))
+    add(server, tmp_path, "puppet", FOR_OLLAMA, context=512)
+    long = {"messages": [{"role": "user", "content": "x" * 1000}], "temperature": 0}
+    assert before(server).chat(**long).json["error"]["code"] == "context_length_exceeded"
+    assert before(server, "--ctx-size", 2048).ask(9, **long).answer == REPLY
+
+
+def test_a_prompt_is_counted_as_ollama_counts_it(servers, before):
+    server = servers("ollama")
+    messages = [{"role": "user", "content": "Grüße, 東京!\n\n12345"}]
+    body = {"model": "puppet", "messages": messages, "stream": False, "options": {"num_predict": 1}}
+    theirs = fetch(server.url + "/api/chat", body).json["prompt_eval_count"]
+    assert before(server).ask(5, messages=messages).usage.prompt_tokens == theirs
+
+
+def test_a_grammar_is_refused_with_its_cause(servers, before):
+    reply = before(servers("ollama")).chat(grammar='root ::= "a"')
+    assert (reply.status, "Ollama takes a JSON schema" in reply.text) == (400, True)
