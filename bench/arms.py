@@ -16,6 +16,7 @@ from tests import engines, puppet
 from tests.scripts import words
 
 CYCLE = words(3000)  # longer than any loop that thinkcap looks for
+ENDLESS = [puppet.TURN, "<think>", *CYCLE, CYCLE[0]]
 KEY = "sk-benchmark-on-loopback"
 _FIRST_TOKEN = re.compile(rb'"(reasoning_content|content|text)": ?"[^"]')
 _FIRST_ANSWER = re.compile(rb'"content": ?"[^"]')
@@ -24,8 +25,7 @@ _FIRST_ANSWER = re.compile(rb'"content": ?"[^"]')
 def endless_puppet(folder, filler=0):
     """It thinks until it is cut. `filler` enlarges its vocabulary."""
     path = folder / f"endless-{filler}.gguf"
-    chains = [[puppet.TURN, "<think>", *CYCLE, CYCLE[0]], words(filler, "filler")]
-    return path, puppet.write(path, chains)
+    return path, puppet.write(path, [ENDLESS, words(filler, "filler")])
 
 
 def llama_server(model, *flags, **options):
@@ -34,6 +34,10 @@ def llama_server(model, *flags, **options):
 
 def relay(upstream):
     return engines.Process([sys.executable, "-m", "bench.relay", upstream.url])
+
+
+def fast_vllm(model, pace):
+    return engines.Process([sys.executable, "-m", "bench.fast_vllm", model, pace], "/v1/models")
 
 
 def litellm(upstream, folder):

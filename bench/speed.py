@@ -14,6 +14,8 @@ from bench import arms
 from bench.arms import CYCLE, chat, cpu_seconds, megabytes, stream, stream_all
 from tests import engines
 from tests.puppet import TURN
+from tests.servers import launch
+from tests.servers import puppet as hub_puppet
 
 SHORT, LONG = 4000, 61_440
 
@@ -107,6 +109,33 @@ class Bench:
                 for arm, server in servers.items():
                     bodies = [chat(500, f"{arm} {turn} {n}") for n in range(64)]
                     self.timed("64 streams on 8 slots", arm, server, 500, bodies)
+
+    def vllm(self):
+        model = hub_puppet.write(self.folder / "endless", [arms.ENDLESS])
+        with (
+            launch.Vllm(model, "--reasoning-parser", "qwen3") as direct,
+            engines.thinkcap("--upstream", direct.url) as ours,
+        ):
+            stream(ours, chat(32), 32)
+            for turn in range(self.rounds):
+                for arm, server, own in (
+                    ("direct", direct, {"thinking_token_budget": 500}),
+                    ("thinkcap", ours, {}),
+                ):
+                    bodies = [chat(500, f"{arm} {turn} {n}") | own for n in range(64)]
+                    self.timed("64 streams on vLLM", arm, server, 500, bodies)
+
+    def ceiling(self):
+        """What one process can carry. At the slower pace, each token wakes it by itself."""
+        model = hub_puppet.write(self.folder / "endless", [arms.ENDLESS])
+        for name, pace, tokens in (("20 steps a second", 20, 200), ("full speed", 1e6, 2000)):
+            with (
+                arms.fast_vllm(model, pace) as engine,
+                engines.thinkcap("--upstream", engine.url) as ours,
+            ):
+                for turn in range(self.rounds):
+                    bodies = [chat(tokens, f"{turn} {n}") for n in range(500)]
+                    self.timed(f"500 streams at {name}", "thinkcap", ours, tokens, bodies)
 
     def prompt(self):
         body = chat(32, "Some text. " * 9091)  # a token for each byte
@@ -223,7 +252,17 @@ def _peak_with_200(server):
 
 
 def main():
-    parts = ["short", "crowd", "prompt", "embedded", "footprint", "long", "paced"]
+    parts = [
+        "short",
+        "crowd",
+        "vllm",
+        "ceiling",
+        "prompt",
+        "embedded",
+        "footprint",
+        "long",
+        "paced",
+    ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="*", choices=parts, default=parts)
     parser.add_argument("--rounds", type=int, default=9)
