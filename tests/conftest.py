@@ -66,6 +66,15 @@ def enter():
 
 
 @pytest.fixture
+def config(tmp_path):
+    def write(text, encoding="utf-8"):
+        (path := tmp_path / "thinkcap.toml").write_bytes(text.encode(encoding))
+        return "--config", path
+
+    return write
+
+
+@pytest.fixture
 def llama_server(enter, model):
     def start(script, *flags, build="current", **options):
         binary = need(engines.server_binary(build), f"llama-server ({build})")

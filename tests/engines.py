@@ -14,7 +14,7 @@ from pathlib import Path
 
 CACHE = Path(os.environ.get("ENGINE_CACHE") or Path.home() / ".cache/thinkcap")
 SOURCE = max((p for p in CACHE.glob("llama.cpp-*") if (p / "models").is_dir()), default=None)
-_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def server_binary(build):
@@ -50,7 +50,7 @@ def fetch(url, body=None, headers=None, method=None):
     data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
     headers = {"Content-Type": "application/json", **(headers or {})}
     try:
-        with _DIRECT.open(urllib.request.Request(url, data, headers, method=method)) as response:
+        with DIRECT.open(urllib.request.Request(url, data, headers, method=method)) as response:
             return Reply(response)
     except urllib.error.HTTPError as error:
         with error:

@@ -232,7 +232,7 @@ def test_sigterm_makes_a_thinking_turn_answer(model):
         refused = engines.fetch(route, {"messages": QUESTION})
         assert (refused.status, refused.headers["Retry-After"]) == (503, "5")
         assert reply.result().json["choices"][0]["message"]["content"] == REPLY
-        assert reply.result().json["thinkcap"]["ended_by"] == "request"
+        assert reply.result().json["thinkcap"]["ended_by"] == "shutdown"
         assert proxy.process.wait(10) == 0
 
 

@@ -122,7 +122,5 @@ def test_running_out_of_tokens(serve_one):
 
 
 def test_nothing_is_stored(serve_one):
-    with pytest.raises(
-        openai.BadRequestError, match="previous_response_id: thinkcap stores nothing"
-    ):
+    with pytest.raises(openai.BadRequestError, match="previous_response_not_found"):
         serve_one(long_thought()).openai.responses.create(**ASK, previous_response_id="resp_1")

@@ -6,7 +6,6 @@ import pytest
 
 from thinkcap.core.events import Answer, Outcome, Thought
 from thinkcap.runtime.run import Run
-from thinkcap.server.outlet import ClientTooSlow, Outlet
 
 WORDS = [Thought("a"), Thought("b"), Answer("c")]
 
@@ -29,35 +28,11 @@ async def test_a_run_ends_when_its_last_subscriber_leaves():
     run.unsubscribe(two)
     with pytest.raises(asyncio.CancelledError):
         await task
-    assert run.events == []
 
 
-async def test_a_detached_run_goes_on_and_is_resumed_by_number():
-    run, before, after = Run("id", detached=True), [], []
-    run.subscribe(first := before.extend)
-    task = run.start(respond)
-    await asyncio.sleep(0)
-    run.unsubscribe(first)
-    await asyncio.sleep(0)
-    run.subscribe(after.extend, first=len(before))
-    await task
-    assert (before, after) == (WORDS[:1], [*WORDS[1:], Outcome()])
-
-
-async def test_joining_text_for_one_subscriber_leaves_the_log_alone():
-    run, outlet = Run("id", detached=True), Outlet(1, hide_thinking=False)
-    run.subscribe(lambda events: outlet.put(0, events))
+async def test_what_a_retryable_run_has_said_is_joined_and_leaves_the_subscribers_events_alone():
+    run, heard = Run("id"), []
+    run.suspend = lambda: None
+    run.subscribe(heard.extend)
     await run.start(respond)
-    assert outlet.waiting[0][0] == Thought("ab")
-    assert run.events[:2] == [Thought("a"), Thought("b")]
-
-
-@pytest.mark.parametrize("detached", [False, True])
-async def test_a_client_that_stops_reading_ends_only_a_run_that_is_not_detached(detached):
-    def stuck(_):
-        raise ClientTooSlow("it has stopped reading")
-
-    run = Run("id", detached=detached)
-    run.subscribe(stuck)
-    await asyncio.wait([task := run.start(respond)])
-    assert (task.exception() is None, run.outcome is not None) == (detached, detached)
+    assert (run.said, heard) == ([Thought("ab"), Answer("c")], [*WORDS, Outcome()])

@@ -13,15 +13,6 @@ from thinkcap_backends.errors import SetupError
 STORED = Path(__file__).parent / "stored"
 
 
-@pytest.fixture
-def config(tmp_path):
-    def write(text, encoding="utf-8"):
-        (path := tmp_path / "thinkcap.toml").write_bytes(text.encode(encoding))
-        return "--config", path
-
-    return write
-
-
 def test_flags_beat_the_environment_which_beats_the_file(config):
     file = config("budget = 1\ngrace = 1\nport = 1\nno_loop = true\nupstream = 'a:1'")
     environment = {

@@ -41,6 +41,8 @@ class Leg:
     """One of its stop texts is expected within a few dozen tokens."""
     aside: bool = False
     """A probe. The next leg will probably go back to what the engine holds now."""
+    resumes: bool = False
+    """It opens a turn that was hung up on, so the engine may hold all of `ids` or more."""
 
 
 @dataclass(slots=True)

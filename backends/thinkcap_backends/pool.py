@@ -22,7 +22,7 @@ from thinkcap_backends.errors import (
 from thinkcap_backends.http import Http
 from thinkcap_backends.leg import Json
 from thinkcap_backends.protocol import Engine, Seat, Source
-from thinkcap_backends.queue import Arrivals, Option, Place, Queue
+from thinkcap_backends.queue import Arrivals, Option, Party, Place, Queue
 from thinkcap_backends.residents import Residents
 
 COMEBACK_SECONDS = 10
@@ -166,10 +166,13 @@ class Pool:
 
     @asynccontextmanager
     async def lease(
-        self, model: str | None = None, conversation: Conversation | None = None
+        self,
+        model: str | None = None,
+        conversation: Conversation | None = None,
+        party: Party | None = None,
     ) -> AsyncIterator["Lease"]:
         home = self._homes.of(conversation.before) if conversation else None
-        lease = Lease(self, model, conversation)
+        lease = Lease(self, model, conversation, party)
         self.arrivals.expect(lease)
         try:
             if len(self.members) > 1 and not self.models:
@@ -180,7 +183,7 @@ class Pool:
             self.arrivals.ready(lease)
             if conversation and lease.member:
                 self._homes.note(conversation.now, lease.member)
-            lease.move_to(None)
+            lease.end()
 
     async def _meet_everyone(self) -> None:
         """Before any source has listed its models, a name cannot be matched to one."""
@@ -193,7 +196,9 @@ class Pool:
         await asyncio.gather(*map(meet, self.members))
 
     @asynccontextmanager
-    async def visit(self, model: str | None, *, needs_slot: bool) -> AsyncIterator[Member]:
+    async def visit(
+        self, model: str | None, *, needs_slot: bool, party: Party | None = None
+    ) -> AsyncIterator[Member]:
         """Choose a member for a request that is passed through, and hold what that needs.
 
         A server for embeddings alone has no engine, yet it answers for its own model.
@@ -205,15 +210,16 @@ class Pool:
                 engine = member.only_engine if needs_slot and not member.problem else None
                 yield self.option(member, engine, 0) if engine else Option(member, ready=True)
 
-        lease = Lease(self, model)
+        lease = Lease(self, model, party=party if needs_slot else None)
         try:
             lease.move_to(member := await self.queue.wait(lease.place, options))
+            lease.place.start()
             await lease.reside()
             engine = member.only_engine if needs_slot and not member.problem else None
             async with engine.visit() if engine else nullcontext():
                 yield member
         finally:
-            lease.move_to(None)
+            lease.end()
 
     def option(self, member: Member, engine: Engine, tokens: int) -> Option[Member]:
         engine.slots.on_room = self.queue.wake
@@ -230,15 +236,30 @@ class Lease:
     engine: Engine
 
     def __init__(
-        self, pool: Pool, model: str | None, conversation: Conversation | None = None
+        self,
+        pool: Pool,
+        model: str | None,
+        conversation: Conversation | None = None,
+        party: Party | None = None,
     ) -> None:
         self.member: Member | None = None
-        self.place = Place()
+        self.place = Place(party=party or Party())
         self._pool = pool
         self._model = model
         self._conversation = conversation
         self._resident: str | None = None
         self._lost: set[Member | None] = set()
+
+    def end(self) -> None:
+        self.move_to(None)
+        self.place.finish()
+        self._pool.queue.wake()
+
+    def should_give_way_to(self, waiting: "Lease") -> bool:
+        """Whether it holds what the other could use, with no higher priority."""
+        outranks = self.place.party.priority > waiting.place.party.priority
+        in_the_way = self.place.running and self.member in self._pool.offering(waiting._model)
+        return in_the_way and not outranks
 
     def move_to(self, member: Member | None) -> None:
         if member is self.member:
@@ -282,6 +303,7 @@ class Lease:
             raise Unreachable(self.member.problem or f"{self.member.source.name} has another model")
         self.engine = member.only_engine or self.engine
         self.move_to(member)
+        self.place.start()
 
     async def _gather(self) -> None:
         """Turns that reach an idle engine together start together, and so share its batches."""

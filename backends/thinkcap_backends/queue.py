@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from bisect import insort
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,11 +12,47 @@ T = TypeVar("T", covariant=True)
 _GATHER_SECONDS = 0.15
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(eq=False)
+class Party:
+    """The turns of one key, which share its priority and its limit."""
+
+    priority: int = 0
+    most_running: int | None = None
+    running: set["Place"] = field(default_factory=set)
+    served: float = 0
+    """When the last of them started."""
+
+
+@dataclass(frozen=True, eq=False)
 class Place:
-    """A turn's rank in the queue. Comparing two places is the only thing that decides order."""
+    """A turn's standing in the queue. Its rank is the only thing that decides order."""
 
     arrived: float = field(default_factory=time.monotonic)
+    party: Party = field(default_factory=Party)
+
+    @property
+    def rank(self) -> tuple[float, ...]:
+        """Among equal priorities, the key with the fewest slots is next, and equals take turns."""
+        party = self.party
+        return -party.priority, len(party.running) - self.running, party.served, self.arrived
+
+    @property
+    def running(self) -> bool:
+        """It stays so while it waits for another engine to stand in."""
+        return self in self.party.running
+
+    @property
+    def held_back(self) -> bool:
+        """By its key's own limit, so that no free slot would help it."""
+        most = self.party.most_running
+        return most is not None and not self.running and len(self.party.running) >= most
+
+    def start(self) -> None:
+        self.party.running.add(self)
+        self.party.served = time.monotonic()
+
+    def finish(self) -> None:
+        self.party.running.discard(self)
 
 
 @dataclass(frozen=True)
@@ -47,7 +82,7 @@ class Queue:
     async def wait(self, place: Place, options: Callable[[], Iterable[Option[T]]]) -> T:
         """The caller must take what it is given before it awaits anything else."""
         waiter = _Waiter(place, options)
-        insort(self._waiters, waiter, key=lambda other: other.place)
+        self._waiters.append(waiter)
         try:
             while True:
                 if head := self._head():
@@ -74,7 +109,8 @@ class Queue:
 
     def _head(self) -> tuple[_Waiter, Option[Any]] | None:
         awaited: set[Hashable] = set()
-        for waiter in self._waiters:
+        eligible = (waiter for waiter in self._waiters if not waiter.place.held_back)
+        for waiter in sorted(eligible, key=lambda each: each.place.rank):
             for option in waiter.options():
                 if option.ready and option.line not in awaited:
                     return waiter, option

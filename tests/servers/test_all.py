@@ -5,10 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.engines import wait_for
 from tests.scripts import REPLY, WEATHER, text
 from tests.servers.launch import CONTEXT
 from tests.servers.scripts import QUITS, SIGN, SPLIT, THOUGHT
 from tests.test_budget import CLOSING
+from tests.test_retries import RETRY, abandon, thinking_spent
+from tests.test_streams import ROUTE, opened, said
 from thinkcap.commands.cli import main
 
 CALLING = [{"role": "user", "content": f"What is the weather? {SIGN}"}]
@@ -39,6 +42,23 @@ def test_the_budget_is_exact_and_an_answer_follows(proxy, budget):
     assert (result.thought, result.answer) == (text(THOUGHT[:budget]) + CLOSING, REPLY)
     assert (result.thinking, result.finish) == (budget, "stop")
     assert not {"reread", "warning"} & result.report.keys()
+
+
+def test_a_dropped_stream_is_resumed(proxy):
+    with opened(proxy.url, reasoning_budget=200) as response:
+        begun = response.read(100).decode()
+    assert said(begun + proxy.get(f"{ROUTE}&from=100").text) == (
+        text(THOUGHT[:200]) + CLOSING,
+        REPLY,
+    )
+
+
+def test_a_retry_goes_on(proxy):
+    abandon(proxy, reasoning_budget=256)
+    with opened(proxy.url, RETRY, reasoning_budget=256) as response:
+        assert said(response.read().decode()) == (text(THOUGHT[:256]) + CLOSING, REPLY)
+    wait_for(lambda: not proxy.running)
+    assert thinking_spent(proxy) == 256
 
 
 def test_a_budget_of_zero_skips_the_thinking(proxy):

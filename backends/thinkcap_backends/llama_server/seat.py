@@ -65,7 +65,7 @@ class ServerSeat:
             limit = await self._ticket.claim(len(leg.ids), limit)
         else:
             await self._ticket.claim(len(leg.ids), min(limit, _HEAD_ROOM))
-        if self._adds_nothing(leg.ids):
+        if self._may_add_nothing(leg):
             preparations.append(await self._detour(leg))
         body = self._body(leg, limit)
         async with aclosing(self._request(body, streamed=streamed, drain=drain)) as batches:
@@ -112,7 +112,10 @@ class ServerSeat:
         self._pacing = Pacing(used, lasting=leg.lasting, seeded=_is_seeded(leg))
         return reports
 
-    def _adds_nothing(self, ids: Sequence[int]) -> bool:
+    def _may_add_nothing(self, leg: Leg) -> bool:
+        engine, ids = self._engine, leg.ids
+        if leg.resumes and engine.habits.checkpoints and not engine.has_control:
+            return True
         if not self._lane.launched and len(ids) in self._traffic.bare_prompts:
             self._traffic.bare_prompts.remove(len(ids))
             return True

@@ -61,14 +61,14 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _serve(settings: Settings, _: argparse.Namespace) -> int:
+def _serve(settings: Settings, arguments: argparse.Namespace) -> int:
     # A port in use should show before a download of several gigabytes.
     with listen(settings.host, settings.port) as listener:
         engines = prepare(settings)
 
         async def run() -> int:
             async with open_service(settings, engines) as service:
-                await serve(service, listener)
+                await serve(service, listener, lambda: load(arguments, os.environ))
             return 0
 
         return _run(run())

@@ -5,12 +5,15 @@ import errno
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 
 import structlog
 from aiohttp import web
 
 from thinkcap.commands import systemd
+from thinkcap.config.reload import reloaded
+from thinkcap.config.settings import Settings
 from thinkcap.runtime.service import Service
 from thinkcap.server.access import is_loopback
 from thinkcap.server.app import App
@@ -38,8 +41,11 @@ def listen(host: str, port: int) -> socket.socket:
         ) from error
 
 
-async def serve(service: Service, listener: socket.socket) -> None:
-    settings, app = service.settings, App(service)
+async def serve(
+    service: Service, listener: socket.socket, load: Callable[[], Settings] | None = None
+) -> None:
+    """`load` reads the settings again, on SIGHUP."""
+    app = App(service)
     _allow_every_descriptor()
     # While a thread parses a large body, the event loop waits this long after each system call.
     sys.setswitchinterval(_SWITCH_SECONDS)
@@ -53,12 +59,13 @@ async def serve(service: Service, listener: socket.socket) -> None:
     signals: asyncio.Queue[None] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
+    if load and sys.platform != "win32":
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, _reload, app, service, load)
     await runner.setup()
     await web.SockSite(runner, listener, backlog=_BACKLOG).start()
     host, port = listener.getsockname()[:2]
     log.info("listening", url=f"http://{f'[{host}]' if ':' in host else host}:{port}/v1")
-    if not is_loopback(host) and not settings.api_key:
-        log.warning("anyone who can reach this address can use the model: pass --api-key")
+    _warn_if_open(service.settings)
 
     background = [
         asyncio.create_task(service.pool.watch(service.profile)),
@@ -71,7 +78,7 @@ async def serve(service: Service, listener: socket.socket) -> None:
         app.closing = True
         log.info("stopping; signal again to stop at once", turns=len(app.activity.running))
         waits = [
-            asyncio.create_task(_wind_down(app, settings.shutdown_grace)),
+            asyncio.create_task(_wind_down(app, service.settings.shutdown_grace)),
             asyncio.create_task(signals.get()),
         ]
         background += waits
@@ -80,6 +87,26 @@ async def serve(service: Service, listener: socket.socket) -> None:
         for task in (*background, *app.work):
             task.cancel()
         await runner.cleanup()
+
+
+def _reload(app: App, service: Service, load: Callable[[], Settings]) -> None:
+    try:
+        settings, waiting = reloaded(service.settings, load())
+    except SetupError as error:
+        log.error("nothing was reloaded", cause=str(error))
+        return
+    app.reload(settings)
+    log.info(
+        "reloaded", keys=len(settings.keys) + len(settings.api_key), presets=[*settings.presets]
+    )
+    if waiting:
+        log.warning("these changes need a restart", settings=waiting)
+    _warn_if_open(settings)
+
+
+def _warn_if_open(settings: Settings) -> None:
+    if not is_loopback(settings.host) and not settings.needs_a_key:
+        log.warning("anyone who can reach this address can use the model: pass --api-key")
 
 
 def _allow_every_descriptor() -> None:
@@ -100,5 +127,5 @@ async def _wind_down(app: App, grace: float) -> None:
 
     await wait_for_turns(grace * _THINKING_SHARE)
     for run in app.activity.running:
-        run.answer_now()
+        run.answer_now("shutdown")
     await wait_for_turns(grace * (1 - _THINKING_SHARE))

@@ -47,7 +47,8 @@ def load(arguments: argparse.Namespace, environment: Mapping[str, str]) -> Setti
             merged = {name: entry for name, entry in merged.items() if name not in _ENGINES}
         merged |= layer
     try:
-        return Settings.model_validate({name: value for name, (value, _) in merged.items()})
+        values = {name: value for name, (value, _) in merged.items()}
+        return Settings.model_validate(values, context=Path(path or "").parent)
     except ValidationError as error:
         where, problem = first_problem(error)
         name = where.partition(".")[0].partition("[")[0]

@@ -1,6 +1,6 @@
 """The terms on which one request may think: its own wishes, within the server's settings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from thinkcap.config.settings import DEFAULT_CONFIDENCE, DEFAULT_EFFORTS, Settings
@@ -22,8 +22,24 @@ class Terms:
     """The threshold for an early exit, if there is to be one."""
 
 
+def with_preset(request: Request, settings: Settings) -> Request:
+    """If it names a preset, it gets that one's model and defaults."""
+    if (name := settings.preset_named(request.model)) is None:
+        return request
+    preset = settings.presets[name]
+    return replace(
+        request,
+        preset=name,
+        model=preset.model,
+        max_tokens=preset.max_tokens if request.max_tokens is None else request.max_tokens,
+        sampling={**preset.sampling, **request.sampling},
+    )
+
+
 def terms_for(request: Request, settings: Settings, model: str) -> Terms:
-    sections, wishes = settings.sections_for(model, request.model), request.thinking
+    own = settings.keys.get(request.owner), settings.presets.get(request.preset or "")
+    sections = [*settings.sections_for(model, request.model), *filter(None, own)]
+    wishes = request.thinking
 
     def setting(name: str, wish: Any = None) -> Any:
         chosen = (section for section in sections[::-1] if name in section.model_fields_set)
@@ -36,7 +52,10 @@ def terms_for(request: Request, settings: Settings, model: str) -> Terms:
         named = setting("budget", wished)
     budget = None if named == "auto" else named
     grace = setting("grace", wishes.grace)
-    if ceilings := [section.max_budget for section in sections if section.max_budget is not None]:
+    limits = [section.max_budget for section in sections]
+    if request.follows_a_tool:
+        limits += [section.after_tool_budget for section in sections]
+    if ceilings := [limit for limit in limits if limit is not None]:
         budget = min(ceilings if budget is None else [budget, *ceilings])
         grace = min(grace, min(ceilings) - budget)
     return Terms(

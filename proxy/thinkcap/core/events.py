@@ -1,12 +1,24 @@
 """What a turn tells its client, in no particular dialect."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Literal
 
 from thinkcap_backends.leg import Json
 
-Reason = Literal["model", "budget", "reserve", "request", "deadline", "loop", "eos", "confident"]
+Reason = Literal[
+    "model",
+    "budget",
+    "reserve",
+    "request",
+    "deadline",
+    "loop",
+    "eos",
+    "confident",
+    "load",
+    "shutdown",
+]
 Finish = Literal["stop", "length", "tool_calls"]
 
 
@@ -106,6 +118,15 @@ Text = Thought | Answer | Markup | CallArguments
 Event = Text | CallStart | CallEnd | Logprobs | Progress | Pace | Outcome
 Emit = Callable[[list[Event]], None]
 """Takes the events that have arrived together."""
+
+
+def joined(events: Iterable[Event]) -> Iterator[Event]:
+    """Neighbouring text of one kind becomes one event."""
+    for kind, run in groupby(events, type):
+        if issubclass(kind, Text):
+            yield kind("".join(event.text for event in run if isinstance(event, Text)))
+        else:
+            yield from run
 
 
 def append(events: list[Event], event: Event) -> None:

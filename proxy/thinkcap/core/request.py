@@ -8,6 +8,8 @@ from thinkcap_backends.leg import Json
 
 T = TypeVar("T")
 
+_REMINDER_TAG = "<system-reminder>"
+
 
 @dataclass(frozen=True)
 class Thinking:
@@ -28,6 +30,13 @@ class Thinking:
 
 class Aside(dict[str, Any]):
     """A message in the user's role that is no new question, such as an agent's reminder."""
+
+
+def is_aside(message: Json) -> bool:
+    # Agents that have only the user's role for a reminder mark it with a tag.
+    content = message.get("content")
+    tagged = isinstance(content, str) and content.lstrip().startswith(_REMINDER_TAG)
+    return isinstance(message, Aside) or (tagged and message["role"] == "user")
 
 
 @dataclass(frozen=True)
@@ -58,8 +67,8 @@ class Request:
     """What, if anything, cannot travel as token ids."""
     owner: str = ""
     """Stands for the client's key."""
-    detached: bool = field(default=False, kw_only=True)
-    """Its turn goes on if the client hangs up."""
+    preset: str | None = field(default=None, kw_only=True)
+    """The one that the client named. `model` is then the preset's own."""
     warnings: tuple[str, ...] = ()
     """What the client sent that the model is not shown as it came, for the response's `warning`."""
     allowed_tools: frozenset[str] | None = None
@@ -70,6 +79,12 @@ class Request:
     """What the client wants to be told beside the reply."""
     shared: dict[Hashable, Any] | None = field(default=None, compare=False, repr=False)
     """The choices of one request keep here what has to be worked out only once."""
+
+    @property
+    def follows_a_tool(self) -> bool:
+        """Reminders that an agent adds after the tool's result do not count."""
+        said = (m for m in reversed(self.messages) if not is_aside(m))
+        return next((m["role"] for m in said if m["role"] != "system"), None) == "tool"
 
     @property
     def callable_tools(self) -> list[Json]:

@@ -129,7 +129,7 @@ class ChoicesWriter(Writer):
             "id": self.id,
             "object": kind,
             "created": self.created,
-            "model": self.run.model,
+            "model": self.run.name,
             "system_fingerprint": self.run.build,
         }
 

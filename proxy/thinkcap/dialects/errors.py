@@ -40,6 +40,12 @@ class TooLarge(Rejected):
     code = "request_too_large"
 
 
+class NoPreviousResponse(Rejected):
+    """The response that a request continues is not in the store."""
+
+    code = "previous_response_not_found"
+
+
 class QueueFull(Failure):
     """As many turns are waiting as `--max-queue` allows."""
 

@@ -34,9 +34,9 @@ def check_bytes(data: bytes) -> None:
     Marks inside strings count too, because the arguments of a call are JSON inside a string.
     """
     if len(data) > MOST_MARKS and sum(map(data.count, b",[{")) > MOST_MARKS:
-        raise _too_long(f"the body has over {MOST_MARKS:,} commas and opening brackets")
+        raise too_long(f"the body has over {MOST_MARKS:,} commas and opening brackets")
     if len(data) > MOST_TEXT_BYTES and len(data) - _media_bytes(data) > MOST_TEXT_BYTES:
-        raise _too_long(f"it has over {MOST_TEXT_BYTES >> 20} MiB of text", "messages")
+        raise too_long(f"it has over {MOST_TEXT_BYTES >> 20} MiB of text", "messages")
 
 
 def check_shape(body: Json) -> None:
@@ -46,10 +46,10 @@ def check_shape(body: Json) -> None:
         if depth >= DEEPEST:
             raise Rejected(f"the JSON is nested more than {DEEPEST} levels deep")
         if (containers := containers + len(level)) > MOST_CONTAINERS:
-            raise _too_long(f"the JSON has over {MOST_CONTAINERS:,} objects and arrays")
+            raise too_long(f"the JSON has over {MOST_CONTAINERS:,} objects and arrays")
     for name in ("messages", "input"):
         if isinstance(history := body.get(name), list) and len(history) > MOST_MESSAGES:
-            raise _too_long(f"it has over {MOST_MESSAGES:,} messages", name)
+            raise too_long(f"it has over {MOST_MESSAGES:,} messages", name)
 
 
 def check_count(items: Sized, most: int, name: str, param: str | None = None) -> None:
@@ -60,7 +60,7 @@ def check_count(items: Sized, most: int, name: str, param: str | None = None) ->
 
 def check_arguments(text: str, param: str) -> None:
     if len(text) > MOST_ARGUMENT_CHARACTERS:
-        raise _too_long(f"a call has over {MOST_ARGUMENT_CHARACTERS >> 20} MiB of arguments", param)
+        raise too_long(f"a call has over {MOST_ARGUMENT_CHARACTERS >> 20} MiB of arguments", param)
 
 
 def check_sampling(sampling: Json) -> None:
@@ -76,7 +76,7 @@ def check_request(request: Request) -> None:
     rest = [request.prompt, request.tools, request.variables, request.schema, request.grammar]
     if _size([list(map(_without_media, request.messages)), rest]) > MOST_TEXT_BYTES:
         field = "messages" if request.prompt is None else "prompt"
-        raise _too_long(f"it has over {MOST_TEXT_BYTES >> 20} MiB of text", field)
+        raise too_long(f"it has over {MOST_TEXT_BYTES >> 20} MiB of text", field)
 
 
 def is_too_deep(value: Json) -> bool:
@@ -114,5 +114,5 @@ def _size(value: Any) -> int:
     return len(orjson.dumps(value))
 
 
-def _too_long(cause: str, param: str | None = None) -> ContextExceeded:
+def too_long(cause: str, param: str | None = None) -> ContextExceeded:
     return ContextExceeded(f"prompt is too long: {cause}; shorten the request", param=param)

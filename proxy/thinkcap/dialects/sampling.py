@@ -2,14 +2,15 @@
 
 from collections.abc import Collection
 from itertools import islice
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
 from thinkcap.core import seeds
-from thinkcap.core.values import Count, Integer, Number, Numeric
+from thinkcap.core.sampling import Sampling
+from thinkcap.core.values import Count, Numeric
 from thinkcap.dialects import limits, thinking
-from thinkcap.dialects.wire import FAIL_FAST, Wire, validate
+from thinkcap.dialects.wire import Wire, validate
 from thinkcap_backends.leg import Json
 
 # These steer a leg, so a client's values would break the turn.
@@ -23,45 +24,12 @@ _OURS = frozenset(
 )
 _BIASES_AT_ONCE = 1000
 
-Bias = Annotated[Number | Literal[False], Field(union_mode="left_to_right")]
-_Texts = Annotated[list[str], FAIL_FAST]
 
-
-class _Sampling(Wire):
-    """Those that we know are checked here, so that every engine takes and refuses the same."""
-
+class _Sampling(Wire, Sampling):
     model_config = ConfigDict(extra="allow")
 
     seed: Annotated[int, Numeric] | None = None
-    temperature: Number | None = None
-    dynatemp_range: Number | None = None
-    dynatemp_exponent: Number | None = None
-    top_k: Integer | None = None
-    top_p: Number | None = None
-    min_p: Number | None = None
-    typical_p: Number | None = None
-    top_n_sigma: Number | None = None
-    xtc_probability: Number | None = None
-    xtc_threshold: Number | None = None
-    min_keep: Count | None = None
-    repeat_last_n: Integer | None = None
-    repeat_penalty: Annotated[Number, Field(gt=0)] | None = None
-    presence_penalty: Number | None = None
-    frequency_penalty: Number | None = None
-    dry_multiplier: Number | None = None
-    dry_base: Number | None = None
-    dry_allowed_length: Count | None = None
-    dry_penalty_last_n: Integer | None = None
-    dry_sequence_breakers: _Texts | None = None
-    mirostat: Annotated[Count, Field(le=2)] | None = None
-    mirostat_tau: Number | None = None
-    mirostat_eta: Number | None = None
-    adaptive_target: Number | None = None
-    adaptive_decay: Number | None = None
-    samplers: _Texts | str | None = None
-    ignore_eos: bool | None = None
     n_probs: Annotated[Count, Field(le=100)] | None = None
-    logit_bias: dict[str, Bias] | Annotated[list[tuple[int | str, Bias]], FAIL_FAST] | None = None
 
 
 SAMPLING_FIELDS = frozenset(_Sampling.model_fields)

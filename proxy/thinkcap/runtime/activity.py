@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import deque
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,6 +12,8 @@ from thinkcap.core.events import Outcome
 from thinkcap.runtime.ledger import Ledger
 from thinkcap.runtime.metrics import Metrics
 from thinkcap.runtime.run import Run
+from thinkcap.runtime.usage import Tokens
+from thinkcap.turn.transitions import Turn
 from thinkcap_backends.errors import Failure
 
 _RECENT = 500
@@ -37,6 +39,8 @@ class Activity:
     def __init__(self, metrics: Metrics) -> None:
         self.running: dict[Run, asyncio.Task[None]] = {}
         self.recent: deque[Ended] = deque(maxlen=_RECENT)
+        self.usage: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        """Each key's turns and tokens since the start."""
         self._metrics = metrics
         metrics.gauge("running_turns", "Turns that hold a slot", partial(self._count, False))
         metrics.gauge("queued_turns", "Turns that wait for a slot", partial(self._count, True))
@@ -44,8 +48,9 @@ class Activity:
     def _count(self, waiting: bool) -> int:
         return sum(run.waiting == waiting for run in self.running)
 
-    def find(self, owner: str, response_id: str) -> list[Run]:
-        return [run for run in self.running if (run.owner, run.id) == (owner, response_id)]
+    def find(self, owner: str | None, response_id: str) -> list[Run]:
+        """With no owner, it looks among those of every key."""
+        return [r for r in self.running if r.id == response_id and owner in (None, r.owner)]
 
     def enter(self, run: Run, task: asyncio.Task[None]) -> None:
         self.running[run] = task
@@ -63,11 +68,18 @@ class Activity:
     def _record(self, run: Run, problem: str | None) -> None:
         seconds, outcome, ledger = time.monotonic() - run.started, run.outcome, run.ledger
         self.recent.append(Ended(run.id, run.owner, run.model, seconds, outcome, problem))
+        spent = _spent(run)
+        self.usage[run.owner].update(spent.beyond(run.inherited)._asdict(), turns=1)
+        self._metrics.count_tokens(run.owner, spent.beyond(run.inherited))
+        names = {
+            "id": run.id,
+            "key": run.owner,
+            "preset": run.preset,
+            "resumed": run.inherited.thinking,
+        }
+        figures = {name: value for name, value in names.items() if value} | spent._asdict()
         if outcome is None:
-            thought = run.turn.thought_tokens if run.turn else 0
-            log.info(
-                "turn", id=run.id, problem=problem, thinking=thought, seconds=round(seconds, 3)
-            )
+            log.info("turn", **figures, problem=problem, seconds=round(seconds, 3))
             return
         ledger = ledger or Ledger()
         times = {
@@ -78,12 +90,10 @@ class Activity:
         }
         log.info(
             "turn",
-            id=run.id,
+            **figures,
             model=run.model,
             mode=outcome.mode,
-            prompt=outcome.prompt_tokens,
             cached=outcome.cached_tokens,
-            thinking=outcome.reasoning_tokens,
             budget=outcome.budget,
             ended_by=outcome.ended_by,
             overrun=outcome.overrun,
@@ -99,3 +109,12 @@ class Activity:
         if outcome.reread:
             log.warning("read again", id=run.id, tokens=outcome.reread, cause=ledger.reread_cause)
         self._metrics.count_turn(outcome, ledger.cut_seconds, times["queue_seconds"])
+
+
+def _spent(run: Run) -> Tokens:
+    """A turn that failed or was abandoned has cost something too, unless it never began."""
+    if run.outcome:
+        return Tokens.of(run.outcome)
+    if isinstance(run.turn, Turn) and run.turn.completion_tokens:
+        return Tokens.of(run.turn)
+    return Tokens(thinking=run.thought_tokens)

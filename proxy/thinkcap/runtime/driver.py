@@ -47,11 +47,16 @@ class Driver:
         self._emit = emit
         self._on_progress = on_progress
         self._forks, self._lasting = forks, lasting
-        self._resumable = self._newly_seated = True
+        self.resumable = True
+        """Not once a grammar has held a token, because no engine can take one up half way."""
+        self._newly_seated = True
+        self._resumed = turn.completion_tokens > 0
+        if self._resumed:
+            self.ledger.resumed(len(turn.ids))
 
     async def run(self) -> None:
         turn = self._turn
-        grammar = turn.brief.grammar
+        grammar = None if self._resumed else turn.brief.grammar
         trial = None if grammar is None else turn.brief.compile(Trial(Compiled(grammar), _PROOF))
         while not turn.finish:
             try:
@@ -67,7 +72,7 @@ class Driver:
             except EngineLost as loss:
                 if turn.finish:
                     break
-                if not self._resumable:
+                if not self.resumable:
                     raise EngineLost(
                         f"{loss}, inside an answer that a grammar constrains"
                     ) from loss
@@ -101,7 +106,7 @@ class Driver:
                     seat.stop()
                 if not received:
                     self.ledger.first_token(now)
-                    self._resumable = leg.grammar is None
+                    self.resumable = leg.grammar is None
                 received += len(tokens.ids)
                 events = turn.reader.take()
                 self._emit([*events, Logprobs(tokens.logprobs)] if tokens.logprobs else events)
@@ -121,12 +126,13 @@ class Driver:
     def _placed(self, leg: Leg) -> Leg:
         """Tell the engine where the leg stands in its conversation."""
         opens, self._newly_seated = self._newly_seated, False
-        return replace(leg, opens=opens, forks=self._forks, lasting=self._lasting)
+        resumes = opens and self._resumed
+        return replace(leg, opens=opens, resumes=resumes, forks=self._forks, lasting=self._lasting)
 
     def _with_sampling(self, leg: Leg) -> Leg:
         sampling, seed = self._sampling, self._sampling.get("seed")
         # Samplers start afresh with each leg, so one seed would replay the same draws.
-        if seed is not None and self.ledger.legs > 1:
+        if seed is not None and (self.ledger.legs > 1 or self._resumed):
             position = self._turn.completion_tokens
             sampling = {**sampling, "seed": seeds.derived(seed, position)}
         if leg.grammar is not None and "ignore_eos" in sampling:

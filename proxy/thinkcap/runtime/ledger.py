@@ -41,6 +41,9 @@ class Ledger:
         self._held = length - 1 if self.first_token_at else 0
         self._loss = "the engine was lost, and another took over"
 
+    def resumed(self, length: int) -> None:
+        self._held, self._loss = length - 1, "a retry went on from a turn that had been abandoned"
+
     def begin(self, *, after_cut: bool) -> None:
         self.legs += 1
         if after_cut and self.cut_at is None:

@@ -1,4 +1,4 @@
-"""Prometheus metrics. Every label has a fixed set of values."""
+"""Prometheus metrics. No label takes its values from a request."""
 
 from collections.abc import Callable
 
@@ -12,6 +12,7 @@ from prometheus_client import (
 )
 
 from thinkcap.core.events import Outcome
+from thinkcap.runtime.usage import Tokens
 from thinkcap_backends.pool import Pool
 
 _TOKENS = (0, 64, 256, 1024, 4096, 16_384, 65_536)
@@ -33,6 +34,7 @@ class Metrics:
 
         self._requests = counter("requests", "HTTP requests", "route", "status")
         self._turns = counter("turns", "Finished turns, by why thinking ended", "mode", "ended_by")
+        self._tokens = counter("tokens", "Tokens of turns, by the key's name", "key", "kind")
         self._overrun = counter("overrun_tokens", "Thinking tokens made after a live cut")
         self._reread = counter("reread_tokens", "Tokens that an engine read again within a turn")
         self._probes = counter("probes", "Times that a model was asked for its answer so far")
@@ -51,6 +53,10 @@ class Metrics:
 
     def count_request(self, route: str, status: int) -> None:
         self._requests.labels(route, status).inc()
+
+    def count_tokens(self, owner: str, tokens: Tokens) -> None:
+        for kind, count in tokens._asdict().items():
+            self._tokens.labels(owner, kind).inc(count)
 
     def count_turn(self, outcome: Outcome, cut: float | None, queued: float | None) -> None:
         self._turns.labels(outcome.mode, outcome.ended_by or "none").inc()

@@ -6,10 +6,15 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from thinkcap.core.events import Emit, Event, Outcome, Reason
+from thinkcap.core.events import CallEnd, CallStart, Emit, Event, Outcome, Reason, Text, joined
 from thinkcap.runtime.ledger import Ledger
+from thinkcap.runtime.suspended import Suspended
+from thinkcap.runtime.usage import Tokens
 from thinkcap.turn.limits import Limits
-from thinkcap_backends.errors import Failure
+from thinkcap_backends.pool import Lease
+
+_SAID = Text | CallStart | CallEnd
+_MOST_UNJOINED = 128
 
 
 class Steerable(Protocol):
@@ -26,7 +31,7 @@ class Steerable(Protocol):
 
 @dataclass(eq=False)
 class Run:
-    """Owns one turn and its events. Connections subscribe to it, and come and go."""
+    """Owns one turn and its events. A connection or a recording subscribes to it."""
 
     id: str
     owner: str = ""
@@ -38,16 +43,42 @@ class Run:
     ledger: Ledger | None = None
     outcome: Outcome | None = None
     _cut_wanted: bool = False
-    detached: bool = False
-    """It goes on when nobody is listening, and keeps its events for whoever comes later."""
-    events: list[Event] = field(default_factory=list, init=False)
-    """Numbered by their index. Only a detached run keeps them."""
+    cut_for: Reason | None = field(default=None, init=False)
+    """Why it has been told to answer now."""
+    preset: str | None = field(default=None, kw_only=True)
+    lease: Lease | None = field(default=None, init=False)
+    retryable: bool = field(default=False, init=False)
+    resumes: Suspended | None = field(default=None, init=False)
+    """The abandoned turn that this one is a retry of, until it goes on from there."""
+    inherited: Tokens = field(default=Tokens(), init=False)
+    """What that turn had spent, which has been counted already."""
+    suspend: Callable[[], Suspended | None] | None = field(default=None, init=False)
+    """Set once the turn has begun, if it is retryable."""
+    _said: list[Event] = field(default_factory=list, init=False)
+    _unjoined: list[Event] = field(default_factory=list, init=False)
     _subscribers: tuple[Emit, ...] = field(default=(), init=False)
     _task: asyncio.Task[None] | None = field(default=None, init=False)
 
     @property
+    def name(self) -> str:
+        """What the response calls the model."""
+        return self.preset or self.model
+
+    @property
     def waiting(self) -> bool:
-        return self.turn is None or (self.ledger is not None and self.ledger.seated_at is None)
+        if self.turn is None or (self.lease and not self.lease.place.running):
+            return True
+        return self.ledger is not None and self.ledger.seated_at is None
+
+    @property
+    def thought_tokens(self) -> int:
+        return self.turn.thought_tokens if self.turn else 0
+
+    @property
+    def said(self) -> list[Event]:
+        """The thought, the answer and the calls so far. Only a run that can be suspended has it."""
+        self._join()
+        return self._said
 
     def start(self, respond: Callable[[Emit], Coroutine[Any, Any, Outcome]]) -> asyncio.Task[None]:
         """`respond` drives the turn, and hands each batch of events to its argument."""
@@ -59,40 +90,39 @@ class Run:
         self._task = asyncio.create_task(run())
         return self._task
 
-    def subscribe(self, subscriber: Emit, first: int = 0) -> None:
-        """It gets the kept events from number `first` on, and then each batch as it arrives."""
-        if missed := self.events[first:]:
-            subscriber(missed)
+    def subscribe(self, subscriber: Emit) -> None:
         self._subscribers += (subscriber,)
 
     def unsubscribe(self, subscriber: Emit) -> None:
-        """When the last one leaves a run that is not detached, this is what stops the engine."""
+        """When the last one leaves, this is what stops the engine."""
         self._subscribers = tuple(other for other in self._subscribers if other is not subscriber)
-        if self._task and not self._subscribers and not self.detached:
+        if self._task and not self._subscribers:
             self._task.cancel()
 
     def _publish(self, events: list[Event]) -> None:
-        if self.detached:
-            self.events += events
+        if self.suspend:
+            self._unjoined += events
+            if len(self._unjoined) > _MOST_UNJOINED:
+                self._join()
         # A direct call lets a subscriber write to its socket with no switch of tasks.
         for subscriber in self._subscribers:
-            try:
-                subscriber(events)
-            except Failure:  # its client has stopped reading
-                if not self.detached:
-                    raise
-                self.unsubscribe(subscriber)
+            subscriber(events)
+
+    def _join(self) -> None:
+        """An event for each token would take twenty times the memory of the text."""
+        self._said += joined(event for event in self._unjoined if isinstance(event, _SAID))
+        self._unjoined.clear()
 
     def attach(self, turn: Steerable, ledger: Ledger | None = None) -> None:
         self.turn, self.ledger = turn, ledger
         if self._cut_wanted:
-            turn.cut("request")
+            turn.cut(self.cut_for or "request")
 
-    def answer_now(self) -> bool:
+    def answer_now(self, reason: Reason = "request") -> bool:
         """False if there is no thinking left to end."""
         if self.turn and not self.turn.may_think:
             return False
-        self._cut_wanted = True
+        self._cut_wanted, self.cut_for = True, self.cut_for or reason
         if self.turn:
-            self.turn.cut("request")
+            self.turn.cut(reason)
         return True

@@ -4,12 +4,13 @@ import asyncio
 from dataclasses import replace
 from functools import partial
 
+from thinkcap.config.sections import PRIORITIES
 from thinkcap.config.settings import Settings
 from thinkcap.config.terms import terms_for
 from thinkcap.core.events import Emit, Outcome
 from thinkcap.core.request import Request
 from thinkcap.model.profile import Profile, Profiles
-from thinkcap.model.prompt.build import Prompts
+from thinkcap.model.prompt.build import Prompt, Prompts
 from thinkcap.model.prompt.history import fitted
 from thinkcap.model.prompt.memory import Memory
 from thinkcap.runtime.driver import Driver
@@ -17,7 +18,9 @@ from thinkcap.runtime.ledger import Ledger
 from thinkcap.runtime.native import NativeTurn
 from thinkcap.runtime.run import Run
 from thinkcap.runtime.setup import Setup
+from thinkcap.runtime.suspended import Suspended
 from thinkcap.runtime.telemetry import Telemetry
+from thinkcap.runtime.usage import Tokens
 from thinkcap.runtime.validation import Validation
 from thinkcap.runtime.warm_up import warm_up
 from thinkcap.turn.transitions import Turn
@@ -26,6 +29,7 @@ from thinkcap_backends.errors import EngineLost, Rejected
 from thinkcap_backends.leg import LegReport
 from thinkcap_backends.pool import Lease, Pool
 from thinkcap_backends.protocol import Engine
+from thinkcap_backends.queue import Party
 
 
 class Service:
@@ -37,6 +41,20 @@ class Service:
         self._profiles = Profiles()
         self._memory = Memory()
         self._large_prompts = asyncio.Lock()
+        self._parties: dict[str, Party] = {}
+
+    def reload(self, settings: Settings) -> None:
+        self.settings = settings
+        for owner in self._parties:
+            self.party(owner)
+        self.pool.queue.wake()
+
+    def party(self, owner: str) -> Party:
+        """A key's standing in the queue, as the settings have it now."""
+        party, own = self._parties.setdefault(owner, Party()), self.settings.keys.get(owner)
+        party.priority = PRIORITIES[own.priority] if own else 0
+        party.most_running = own.max_running if own else None
+        return party
 
     async def profile(self, engine: Engine) -> Profile:
         return await self._profiles.of(engine, self.settings.family_for(engine.card.name))
@@ -65,7 +83,8 @@ class Service:
     async def _respond(self, request: Request, run: Run, emit: Emit) -> Outcome:
         of = partial(Conversation.of, request.owner, request.messages)
         conversation = request.once("conversation", of) if request.messages else None
-        async with self.pool.lease(request.model, conversation) as lease:
+        async with self.pool.lease(request.model, conversation, self.party(request.owner)) as lease:
+            run.lease = lease
             while True:
                 try:
                     return await self._respond_on(lease, request, run, emit)
@@ -93,7 +112,9 @@ class Service:
         self, setup: Setup, lease: Lease, cause: str, run: Run, emit: Emit
     ) -> Outcome:
         if not setup.engine.chat_route:
-            raise Rejected(f"{cause} needs an upstream's own chat route, and this engine has none")
+            raise Rejected(
+                f"{cause} needs the chat route of an --upstream, and this engine has none"
+            )
         if setup.request.max_tokens == 0:  # The chat route has to make a token, which we drop.
             one_token = replace(setup, request=replace(setup.request, max_tokens=1))
             outcome = await self._natively(one_token, lease, cause, run, lambda _: None)
@@ -104,7 +125,8 @@ class Service:
 
     async def _over_ids(self, setup: Setup, lease: Lease, run: Run, emit: Emit) -> Outcome:
         request, prompts = setup.request, self.prompts(setup)
-        prompt = await prompts.build(request, setup.variables)
+        earlier = run.resumes if run.resumes and run.resumes.fits(setup.engine.card) else None
+        prompt = earlier.prompt if earlier else await prompts.build(request, setup.variables)
         run.prompt_tokens = len(prompt.ids)
         if prompt.warning:
             warnings = (*request.warnings, prompt.warning)
@@ -112,12 +134,12 @@ class Service:
         if request.max_tokens == 0:
             return await warm_up(setup, prompt.ids, lease)
         await setup.compile()
-        turn = await setup.turn(prompt)
+        turn = earlier.turn if earlier else await setup.turn(prompt)
         forks = request.once(
             ("forks", setup.profile), partial(setup.profile.forks.find, prompt.ids)
         )
         lasting = bool(request.tools) or any("reasoning_content" in m for m in request.messages)
-        on_progress = None
+        replay, on_progress = emit, None
         if request.reports:
             watch = Telemetry(
                 emit, request.reports, len(prompt.ids), lambda: turn.completion_tokens
@@ -133,9 +155,24 @@ class Service:
             on_progress=on_progress,
         )
         run.attach(turn, driver.ledger)
+        run.resumes = None
+        # Log probabilities are too large to keep.
+        if run.retryable and not request.sampling.get("n_probs"):
+            run.suspend = partial(_suspended, run, driver, turn, prompt, setup.engine)
+        if earlier:
+            run.inherited = Tokens.of(turn)
+            replay(earlier.events)
         await driver.run()
         prompts.remember(prompt, turn.ids[len(prompt.ids) :])
         return _outcome(setup, turn, driver.ledger)
+
+
+def _suspended(
+    run: Run, driver: Driver, turn: Turn, prompt: Prompt, engine: Engine
+) -> Suspended | None:
+    if not turn.completion_tokens or not (driver.resumable or turn.finish):
+        return None
+    return Suspended(turn, prompt, run.said, engine.card.identity)
 
 
 def _outcome(setup: Setup, turn: Turn, ledger: Ledger) -> Outcome:

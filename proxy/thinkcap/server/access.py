@@ -22,27 +22,42 @@ class Access:
     """Checks a request's key, and what a browser says of the page that sent it."""
 
     def __init__(self, settings: Settings) -> None:
+        self._numbers: dict[bytes, int] = {}
+        self.reload(settings)
+
+    def reload(self, settings: Settings) -> None:
+        # A key with no name keeps its number, or a reordered list would hand its turns to another.
+        unnamed = list(map(_digest, settings.api_key))
+        for digest in unnamed:
+            self._numbers.setdefault(digest, len(self._numbers))
         # All digests have the same length, so a comparison does not reveal the length of a key.
-        self._keys = [_digest(key) for key in settings.api_key]
+        self._names = {digest: f"key {self._numbers[digest]}" for digest in unnamed}
+        self._names |= {_digest(own.key): name for name, own in settings.keys.items()}
+        self._admins = {name for name, own in settings.keys.items() if own.admin}
         self._origins = {origin.rstrip("/") for origin in settings.allow_origin}
         self._hosts = {_host_name(host) for host in settings.allow_host}
-        self._guards_host = not self._keys and is_loopback(settings.host)
+        self._guards_host = not self._names and is_loopback(settings.host)
 
     def owner(self, http: web.Request) -> str:
-        """Stands for the request's key, without giving it away."""
-        if not self._keys:
+        """The name of the request's key. It is empty on a proxy that has no keys."""
+        if not self._names:
             return ""
         scheme, _, bearer = http.headers.get("Authorization", "").partition(" ")
         offered = [bearer if scheme.lower() == "bearer" else "", http.headers.get("x-api-key", "")]
         matches = [
-            f"key {number}"
+            name
             for digest in map(_digest, offered)
-            for number, key in enumerate(self._keys)
+            for key, name in self._names.items()
             if hmac.compare_digest(digest, key)
         ]
         if not matches:
             raise Unauthorized("send a valid key, as a bearer token or in x-api-key")
         return matches[0]
+
+    def purview(self, http: web.Request) -> str | None:
+        """The owner whose turns the request may see and steer. For an admin, None means all."""
+        owner = self.owner(http)
+        return None if owner in self._admins else owner
 
     def allowed_origin(self, http: web.Request) -> str | None:
         origin = http.headers.get("Origin")

@@ -1,32 +1,32 @@
 """The routes."""
 
 import asyncio
-from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
 from aiohttp import web
 
+from thinkcap.config.settings import Settings
 from thinkcap.dialects import chat, completions
-from thinkcap.dialects.dialect import Order
-from thinkcap.dialects.errors import QueueFull, ShuttingDown, WrongMethod
+from thinkcap.dialects.errors import ShuttingDown, WrongMethod
 from thinkcap.dialects.messages import reader as messages
 from thinkcap.dialects.responses import reader as responses
 from thinkcap.dialects.wire import MOST_BYTES, Wire, validate
 from thinkcap.runtime.activity import Activity
 from thinkcap.runtime.metrics import Metrics
 from thinkcap.runtime.service import Service
+from thinkcap.runtime.store import Store
 from thinkcap.server import dashboard
 from thinkcap.server.access import Access
 from thinkcap.server.bodies import Bodies
-from thinkcap.server.exchange import Exchange, json_response
+from thinkcap.server.exchange import json_response
 from thinkcap.server.gate import Gate
+from thinkcap.server.models import listing
+from thinkcap.server.orders import Dialect as Dialect
+from thinkcap.server.orders import Orders
 from thinkcap.server.passthrough import Passthrough
 from thinkcap_backends.errors import EngineLost, NotFound, UnknownModel
-from thinkcap_backends.leg import Json
-
-Dialect = Callable[[Json], Order]
+from thinkcap_backends.queue import Party
 
 _DIALECTS: dict[str, Dialect] = {
     "/v1/chat/completions": chat.read,
@@ -62,6 +62,18 @@ class App:
         self._passthrough = Passthrough(service.pool, service.settings.allow_route, self._bodies)
         self._metrics = Metrics(service.pool)
         self.activity = Activity(self._metrics)
+        store = self._store = Store(service.settings.keep_seconds, service.settings.keep_mb)
+        self._metrics.gauge("kept_bytes", "What the store holds", lambda: store.size)
+        self._orders = Orders(
+            service, self.activity, self._access, self._bodies, store, self._refuse_if_closing
+        )
+
+    def reload(self, settings: Settings) -> None:
+        self._service.reload(settings)
+        self._access.reload(settings)
+        self._store.bound(settings.keep_seconds, settings.keep_mb)
+        self._passthrough.opened = settings.allow_route
+        self._orders.relief.watch()
 
     @property
     def work(self) -> list[asyncio.Task[Any]]:
@@ -69,14 +81,15 @@ class App:
         return [*self.activity.running.values(), *self._passthrough.running]
 
     def application(self) -> web.Application:
-        gate = Gate(self._access, self._metrics)
+        gate, orders = Gate(self._access, self._metrics), self._orders
         middlewares = [gate.middleware, self._bodies.middleware]
         application = web.Application(middlewares=middlewares, client_max_size=MOST_BYTES)
         application.on_response_prepare.append(gate.add_headers)
         application.add_routes(
             [
-                *(web.post(path, partial(self._generate, d)) for path, d in _DIALECTS.items()),
-                *(web.post(path, partial(self._count, d)) for path, d in _COUNTERS.items()),
+                *(web.post(path, partial(orders.generate, d)) for path, d in _DIALECTS.items()),
+                *(web.post(path, partial(orders.count, d)) for path, d in _COUNTERS.items()),
+                *orders.routes,
                 web.post("/v1/chat/completions/control", self._control),
                 *(web.get(path, self._models) for path in ("/v1/models", "/models")),
                 web.get("/v1/models/{name:.+}", self._model),
@@ -90,34 +103,9 @@ class App:
         )
         return application
 
-    async def _generate(self, dialect: Dialect, http: web.Request) -> web.StreamResponse:
-        order = await self._order(dialect, http)
-        slots = sum(
-            member.engine.slots.count if member.engine else 1 for member in self._pool.members
-        )
-        most = self._service.settings.max_queue
-        if (
-            self.activity.running
-            and len(self.activity.running) + len(order.requests) > slots + most
-        ):
-            raise QueueFull(f"the queue of {most} turns is full: try again, or raise --max-queue")
-        owner = self._access.owner(http)
-        return await Exchange(order, owner, self._service, self.activity).respond(http)
-
-    async def _count(self, dialect: Dialect, http: web.Request) -> web.Response:
-        request = (await self._order(dialect, http)).requests[0]
-        tokens = await self._service.count_tokens(replace(request, owner=self._access.owner(http)))
-        kind = {} if dialect is messages.read else {"object": "response.input_tokens"}
-        return json_response({**kind, "input_tokens": tokens})
-
-    async def _order(self, dialect: Dialect, http: web.Request) -> Order:
-        order = await self._bodies.parse(await self._bodies.read(http), dialect)
-        self._refuse_if_closing()
-        return order
-
     async def _control(self, http: web.Request) -> web.Response:
         body = await self._bodies.parse(await self._bodies.read(http), partial(validate, _Control))
-        runs = self.activity.find(self._access.owner(http), body.id)
+        runs = self.activity.find(self._access.purview(http), body.id)
         if [run for run in runs if run.answer_now()]:
             return json_response({"success": True})
         cause = "its thinking cannot be ended now" if runs else "no active completion for this id"
@@ -125,15 +113,19 @@ class App:
 
     async def _models(self, http: web.Request) -> web.StreamResponse:
         first, *others = self._pool.members
-        if first.http and not others:
+        if first.http and not others and not self._service.settings.presets:
             return await self._passthrough.forward(http)
         if not self._pool.models:
             raise EngineLost(first.problem or "no upstream lists a model")
-        return json_response({"object": "list", "data": self._pool.models})
+        return json_response(
+            {"object": "list", "data": listing(self._pool, self._service.settings)}
+        )
 
     async def _model(self, http: web.Request) -> web.Response:
         name, models = http.match_info["name"], self._pool.models
-        found = [model for model in models if model["id"] == name or len(models) == 1]
+        found = [m for m in listing(self._pool, self._service.settings) if m["id"] == name]
+        if len(models) == 1:
+            found += models
         if not found:
             raise UnknownModel(f"there is no model {name!r}", param="model")
         return json_response(found[0])
@@ -147,7 +139,7 @@ class App:
         problems = [member.problem for member in self._pool.members if member.problem]
         state = "shutting down" if self.closing else "unavailable"
         # This route needs no key, so a proxy that has keys does not name its upstreams here.
-        detail = {} if self._service.settings.api_key else {"problems": problems}
+        detail = {} if self._service.settings.needs_a_key else {"problems": problems}
         return json_response({"status": state, **detail}, 503)
 
     async def _export_metrics(self, _: web.Request) -> web.Response:
@@ -155,7 +147,7 @@ class App:
         return web.Response(body=self._metrics.render(), headers=headers)
 
     async def _state(self, http: web.Request) -> web.Response:
-        return json_response(dashboard.state(self.activity, self._pool, self._access.owner(http)))
+        return json_response(dashboard.state(self.activity, self._pool, self._access.purview(http)))
 
     async def _other(self, http: web.Request) -> web.StreamResponse:
         if http.path in _DIALECTS or http.path in _COUNTERS:
@@ -163,7 +155,19 @@ class App:
         if not self._passthrough.is_open(http) and (meant := _route_meant_by(http.path)):
             raise NotFound(f"there is no route {http.path}; for {meant}, check the base URL")
         self._refuse_if_closing()
-        return await self._passthrough.handle(http)
+        return await self._passthrough.handle(self._for_the_real_model(http), self._party(http))
+
+    def _for_the_real_model(self, http: web.Request) -> web.Request:
+        """llama-server's web UI asks for the properties of whichever name is chosen."""
+        settings = self._service.settings
+        preset = settings.presets.get(settings.preset_named(http.query.get("model")) or "")
+        if preset is None or not preset.model or http.method != "GET":
+            return http
+        return http.clone(rel_url=http.rel_url.update_query(model=preset.model))
+
+    def _party(self, http: web.Request) -> Party | None:
+        """Only a POST can need a slot, and the web UI's files come without a key."""
+        return self._service.party(self._access.owner(http)) if http.method == "POST" else None
 
     def _refuse_if_closing(self) -> None:
         if self.closing:

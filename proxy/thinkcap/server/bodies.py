@@ -48,10 +48,27 @@ class Bodies:
         return data
 
     async def parse(self, data: bytes, interpret: Callable[[Json], T]) -> T:
-        if len(data) <= _SMALL:
-            return interpret(parse_json(data))
-        async with self._slow_lane if len(data) > _LARGE else self._usual_lane:
-            return await asyncio.to_thread(lambda: interpret(parse_json(data)))
+        return await self.work(len(data), lambda: interpret(parse_json(data)))
+
+    async def work(self, size: int, job: Callable[[], T]) -> T:
+        """Do something whose time grows with a body's size."""
+        if size <= _SMALL:
+            return job()
+        async with self._slow_lane if size > _LARGE else self._usual_lane:
+            return await asyncio.to_thread(job)
+
+    def grow(self, http: web.Request, size: int) -> None:
+        """Count what a body has drawn from the store."""
+        self._claim(id(http), self._sizes.get(id(http), 0) + size)
+
+    def detach(self, http: web.Request) -> Callable[[], None]:
+        """Go on counting a body whose turn outlives its request, until the result is called."""
+        size = self._sizes.pop(id(http), 0)
+
+        def release() -> None:
+            self._held -= size
+
+        return release
 
     def _claim(self, key: int, size: int) -> None:
         """A small body is always taken, so that a few large ones cannot shut everyone out."""

@@ -37,15 +37,20 @@ def _page() -> tuple[str, str]:
     return html, "; ".join(rules + sources)
 
 
-def state(activity: Activity, pool: Pool, owner: str) -> Json:
-    """Only the turns of the key that asks."""
-    recent = [ended for ended in activity.recent if ended.owner == owner]
+def state(activity: Activity, pool: Pool, owner: str | None) -> Json:
+    """Only the turns of that key, or with None those of all."""
+    recent = [ended for ended in activity.recent if owner in (None, ended.owner)]
     lengths = Counter(bisect_left(_EDGES, e.outcome.reasoning_tokens) for e in recent if e.outcome)
     labels = ["0", *(f"≤{edge}" for edge in _EDGES[1:]), "more"]
     return {
-        "running": [_running(run) for run in activity.running if run.owner == owner],
+        "running": [_running(run) for run in activity.running if owner in (None, run.owner)],
         "recent": [_ended(ended) for ended in recent[: -_ROWS - 1 : -1]],
         "lengths": [{"label": label, "turns": lengths[n]} for n, label in enumerate(labels)],
+        "keys": [
+            {"name": name, **used}
+            for name, used in sorted(activity.usage.items())
+            if name and owner in (None, name)
+        ],
         "upstreams": [
             {
                 "name": member.source.name,
@@ -63,6 +68,7 @@ def _running(run: Run) -> Json:
     thinking = turn is None or turn.may_think
     return {
         "id": run.id,
+        "key": run.owner,
         "model": run.model,
         "seconds": time.monotonic() - run.started,
         "state": "waiting" if run.waiting else "thinking" if thinking else "answering",
@@ -75,6 +81,7 @@ def _ended(ended: Ended) -> Json:
     outcome = ended.outcome
     return {
         "id": ended.id,
+        "key": ended.owner,
         "model": ended.model,
         "seconds": ended.seconds,
         "ended_by": outcome.ended_by if outcome else ended.problem,

@@ -34,78 +34,90 @@ def json_response(body: object, status: int = 200) -> web.Response:
 
 
 class Exchange:
-    """One connection's subscription to the runs of its order."""
+    """The runs of one order, and the one subscription that keeps them going."""
 
     def __init__(self, order: Order, owner: str, service: Service, activity: Activity) -> None:
-        self._order = order
+        self.order = order
         self._service = service
         self._activity = activity
-        self._writer = order.writer
-        model = order.requests[0].model or ""
-        self._runs = [
-            Run(order.writer.id, owner, model, detached=r.detached) for r in order.requests
+        first = order.requests[0]
+        self.runs = [
+            Run(order.writer.id, owner, first.model or "", preset=first.preset)
+            for _ in order.requests
         ]
-        self._writer.run = self._runs[0]
+        order.writer.run = self.runs[0]
         self._subscriptions: list[tuple[Run, Emit]] = []
+        self._ended: asyncio.Future[Failure | None] = asyncio.Future()
+        """The first failure, or None once all turns have ended."""
 
     async def respond(self, http: web.Request) -> web.StreamResponse:
-        choices, hidden = len(self._runs), self._order.requests[0].thinking.hidden
+        order = self.order
+        choices, hidden = len(self.runs), order.requests[0].thinking.hidden
         try:
-            if self._order.stream:
-                outlet = StreamOutlet(choices, self._writer, hide_thinking=hidden)
+            if order.stream:
+                outlet = StreamOutlet(choices, order.writer, hide_thinking=hidden)
                 return await self._stream(http, outlet)
             return await self._whole(Outlet(choices, hide_thinking=hidden))
         finally:  # also when the client hangs up
-            for run, subscriber in self._subscriptions:
-                run.unsubscribe(subscriber)
+            self.leave()
 
-    def _start(self, outlet: Outlet) -> asyncio.Future[Failure | None]:
-        """Start the turns. The result is the first failure, or None once all have ended."""
-
+    def start(self, outlet: Outlet) -> None:
         def note_end(task: asyncio.Task[None]) -> None:
             running.remove(task)
             failure = _failure_of(task)
-            if not ended.done() and (failure or not running):
-                ended.set_result(failure)
+            if not self._ended.done() and (failure or not running):
+                self._ended.set_result(failure)
 
-        ended: asyncio.Future[Failure | None] = asyncio.get_running_loop().create_future()
         running: set[asyncio.Task[None]] = set()
-        for choice, (run, request) in enumerate(zip(self._runs, self._order.requests, strict=True)):
+        for choice, (run, request) in enumerate(zip(self.runs, self.order.requests, strict=True)):
             run.subscribe(subscriber := partial(outlet.put, choice))
             self._subscriptions.append((run, subscriber))
             task = run.start(partial(self._service.respond, replace(request, owner=run.owner), run))
             self._activity.enter(run, task)
             task.add_done_callback(note_end)
             running.add(task)
-        return ended
 
-    async def _whole(self, outlet: Outlet) -> web.Response:
-        if failure := await self._start(outlet):
-            raise failure
-        return json_response(self._writer.whole(outlet.waiting))
+    def leave(self) -> None:
+        for run, subscriber in self._subscriptions:
+            run.unsubscribe(subscriber)
 
-    async def _stream(self, http: web.Request, outlet: StreamOutlet) -> web.StreamResponse:
-        writer, ended = self._writer, self._start(outlet)
+    async def opening(self, outlet: StreamOutlet) -> bytes:
+        """A stream's status waits for the first token, so that an error before it can be one."""
+        ended, writer = self._ended, self.order.writer
         ended.add_done_callback(lambda _: outlet.first_token.set())
-        # The status waits for the first token, so that an error before it can still be one.
         with suppress(TimeoutError):
             async with asyncio.timeout(PING_SECONDS):
                 await outlet.first_token.wait()
         if ended.done() and (failure := ended.result()) and not any(outlet.waiting):
             raise failure
+        return writer.begin() + (outlet.take() if outlet.first_token.is_set() else writer.ping())
 
-        response = web.StreamResponse(headers=STREAM_HEADERS)
-        await response.prepare(http)
-        overdue = not outlet.first_token.is_set()
-        await response.write(writer.begin() + (writer.ping() if overdue else outlet.take()))
-        outlet.connect(http.transport, response)
-        while not (await asyncio.wait([ended], timeout=PING_SECONDS / 8))[0]:
+    async def closing(self, outlet: StreamOutlet) -> bytes:
+        """Keep a stream alive until its turns have ended, and give its last bytes."""
+        writer = self.order.writer
+        while not (await asyncio.wait([self._ended], timeout=PING_SECONDS / 8))[0]:
             outlet.catch_up()
             if time.monotonic() - outlet.last_write >= PING_SECONDS:
                 outlet.send(writer.ping())
-        rest, failure = outlet.take(), ended.result()
+        failure = self._ended.result()
+        return outlet.take() + (writer.fail(failure) if failure else writer.end())
+
+    async def _whole(self, outlet: Outlet) -> web.Response:
+        self.start(outlet)
+        if failure := await self._ended:
+            raise failure
+        return json_response(self.order.writer.whole(outlet.waiting))
+
+    async def _stream(self, http: web.Request, outlet: StreamOutlet) -> web.StreamResponse:
+        self.start(outlet)
+        opening = await self.opening(outlet)
+        response = web.StreamResponse(headers=STREAM_HEADERS)
+        await response.prepare(http)
+        await response.write(opening)
+        outlet.connect(http.transport, response)
+        closing = await self.closing(outlet)
         outlet.connect(None, response)
-        await response.write_eof(rest + (writer.fail(failure) if failure else writer.end()))
+        await response.write_eof(closing)
         return response
 
 

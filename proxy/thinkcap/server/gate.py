@@ -78,7 +78,7 @@ class Gate:
 
 def _preflight(http: web.Request) -> web.Response:
     headers = {
-        "Access-Control-Allow-Methods": "GET, POST",
+        "Access-Control-Allow-Methods": "GET, POST, DELETE",
         "Access-Control-Allow-Headers": http.headers.get("Access-Control-Request-Headers", ""),
         "Access-Control-Max-Age": "600",
     }

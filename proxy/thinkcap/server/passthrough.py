@@ -16,11 +16,11 @@ from thinkcap.server.exchange import STREAM_HEADERS, json_response
 from thinkcap_backends.errors import EngineLost, NotFound, Rejected
 from thinkcap_backends.http import Relayed
 from thinkcap_backends.pool import Pool
+from thinkcap_backends.queue import Party
 
 _USE_A_SLOT = re.compile(r"/(completions?|infill|(v1/)?(embeddings?|rerank|reranking))")
 _OTHER_POSTS = re.compile(r"/(tokenize|detokenize|apply-template)")
-# llama-server's routes that would work if they were opened. Those for resumable streams would not,
-# because the server knows nothing of our turns.
+# llama-server's routes that would work if they were opened.
 _CLOSED = re.compile(
     r"/(props|tools|cors-proxy|lora-adapters|slots(/\w+)?|models(/(load|unload|sse))?|tts"
     r"|v1/systemone|(v1/)?audio/(speech|transcriptions))"
@@ -47,33 +47,33 @@ class Passthrough:
         self._bodies = bodies or Bodies()
         self.running: set[asyncio.Task[object]] = set()
         self._pool = pool
-        self._opened = opened
+        self.opened = opened
 
-    async def handle(self, http: web.Request) -> web.StreamResponse:
+    async def handle(self, http: web.Request, party: Party | None = None) -> web.StreamResponse:
         if not self._pool.members[0].http:
             raise NotFound(f"there is no route {http.path}; the dashboard is at /thinkcap")
         if not self.is_open(http):
             raise Forbidden(f"{http.method} {http.path} is not open; {_advice(http.path)}")
-        return await self.forward(http)
+        return await self.forward(http, party)
 
     def is_open(self, http: web.Request) -> bool:
         path = http.path
         if not _PLAIN_PATH.fullmatch(path):
             return False
-        if any(fnmatchcase(path, pattern) for pattern in self._opened):
+        if any(fnmatchcase(path, pattern) for pattern in self.opened):
             return True
         if http.method == "POST":
             return bool(_USE_A_SLOT.fullmatch(path) or _OTHER_POSTS.fullmatch(path))
         return is_web_ui(http) or (http.method, path) == ("GET", "/props")
 
-    async def forward(self, http: web.Request) -> web.StreamResponse:
+    async def forward(self, http: web.Request, party: Party | None = None) -> web.StreamResponse:
         body = await self._bodies.read(http)
         task = asyncio.current_task()
         assert task
         self.running.add(task)
         try:
             async with AsyncExitStack() as upstream:
-                reply = await self._send(http, body, upstream)
+                reply = await self._send(http, body, party, upstream)
                 if (http.method, http.path, reply.status) == ("GET", "/props", 200):
                     return await _props(reply)
                 response = await _copy(reply, http)
@@ -90,11 +90,14 @@ class Passthrough:
             found = _MODEL.search(body)
             return found[1].decode(errors="replace") if found else None
 
-    async def _send(self, http: web.Request, body: bytes, held: AsyncExitStack) -> Relayed:
+    async def _send(
+        self, http: web.Request, body: bytes, party: Party | None, held: AsyncExitStack
+    ) -> Relayed:
         model = http.query.get("model")
         if self._pool.has_a_choice:
             model = await self._model_in(body) or model
-        visit = self._pool.visit(model, needs_slot=bool(_USE_A_SLOT.fullmatch(http.path)))
+        needs_slot = bool(_USE_A_SLOT.fullmatch(http.path))
+        visit = self._pool.visit(model, needs_slot=needs_slot, party=party)
         upstream = (await held.enter_async_context(visit)).http
         assert upstream
         headers = {name: http.headers[name] for name in _REQUEST_HEADERS if name in http.headers}

@@ -65,7 +65,7 @@ class MessageWriter(BlockWriter):
             "id": self.id,
             "type": "message",
             "role": "assistant",
-            "model": self.run.model,
+            "model": self.run.name,
             "content": [],
             "stop_reason": None,
             "stop_sequence": None,

@@ -1,1 +1,1 @@
-"""OpenAI's Responses API. Nothing is stored, so each request carries the whole conversation."""
+"""OpenAI's Responses API."""

@@ -7,22 +7,22 @@ from typing import Any
 from thinkcap_backends.leg import Json
 
 _AS_SENT: dict[str, tuple[Any, ...]] = {
+    "background": (bool, False),
     "instructions": (str, None),
     "max_output_tokens": (int, None),
     "metadata": (dict, {}),
     "parallel_tool_calls": (bool, True),
+    "previous_response_id": (str, None),
     "prompt_cache_key": (str, None),
     "safety_identifier": (str, None),
+    "store": (bool, False),
 }
 """Each field's type, and its value where the request has none of that type."""
 # The schema allows no null for these, so OpenAI's defaults stand in for the engine's.
 _SAMPLING = {"temperature": 1.0, "top_p": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
 _ALWAYS: Json = {
-    "background": False,
     "max_tool_calls": None,
-    "previous_response_id": None,
     "service_tier": "default",
-    "store": False,
     "top_logprobs": 0,
     "truncation": "disabled",
 }

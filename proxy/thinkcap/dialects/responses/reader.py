@@ -24,7 +24,6 @@ from thinkcap.model.prompt.history import with_one_system_message
 from thinkcap_backends.errors import Rejected
 from thinkcap_backends.leg import Json
 
-_NEEDS_STORAGE = ("previous_response_id", "conversation", "background")
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
@@ -78,6 +77,10 @@ class _Body(Watchable):
     stop: Stops = ()
     include: list[str] = Field(default_factory=list, fail_fast=True)
     extra_params: Json = Field(default_factory=dict)
+    # These are named so that they do not go on to the engine.
+    store: bool = True
+    background: bool = False
+    previous_response_id: str | None = None
 
     @property
     def choice(self) -> tuple[ToolChoice, str | None]:
@@ -88,8 +91,9 @@ class _Body(Watchable):
 
 
 def read(raw: Json) -> Order:
-    for name in filter(raw.get, _NEEDS_STORAGE):
-        raise invalid(name, "thinkcap stores nothing, so send the whole conversation as input")
+    """`input` has to hold the whole history by now. `stored.py` sees to that."""
+    if raw.get("conversation"):
+        raise invalid("conversation", "there are none here: use previous_response_id")
     body = validate(_Body, raw)
     raw = body.extra_params | raw
     thinking, variables = read_thinking(raw)

@@ -3,7 +3,7 @@
 import itertools
 import json
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
@@ -42,6 +42,9 @@ class ResponseWriter(BlockWriter):
 
     def __init__(self, body: Json, tools: Iterable[ToolName]) -> None:
         super().__init__()
+        self.on_end: Callable[[Json], None] = lambda _: None
+        """Gets the last state of the response, before any client does."""
+        self.ended = False
         self._echo = echo(body)
         self._summarizes = summary_asked(body) is not None
         self._seals = "reasoning.encrypted_content" in (body.get("include") or ())
@@ -52,12 +55,17 @@ class ResponseWriter(BlockWriter):
     def frame(self, message: Json) -> bytes:
         return super().frame(message | {"sequence_number": next(self._numbers)})
 
+    @staticmethod
+    def ending_of(number: int) -> bytes:
+        """The last bytes of that event. A text cannot hold them, since JSON escapes a newline."""
+        return b'"sequence_number":%d}\n\n' % number
+
     def whole(self, choices: Sequence[list[Event]]) -> Json:
         reply = Reply(choices[0])
         return self._final(reply.whole_blocks, reply.outcome)
 
     def begin(self) -> bytes:
-        created = {"type": "response.created", "response": self._response("in_progress")}
+        created = {"type": "response.created", "response": self.without_output("in_progress")}
         return self.frame(created) + self.ping()
 
     def ping(self) -> bytes:
@@ -66,10 +74,8 @@ class ResponseWriter(BlockWriter):
 
     def fail(self, failure: Failure) -> bytes:
         error = openai_error(failure)["error"]
-        failed = {
-            "type": "response.failed",
-            "response": self._response("failed") | {"error": error},
-        }
+        response = self._last(self.without_output("failed") | {"error": error})
+        failed = {"type": "response.failed", "response": response}
         # OpenAI's clients raise only on an event that has an `error` member.
         return self.frame(failed) + self.frame({**error, "type": "error", "error": error})
 
@@ -108,14 +114,14 @@ class ResponseWriter(BlockWriter):
         yield {"type": f"response.{response['status']}", "response": response, **timings}
 
     def _in_progress(self) -> Json:
-        return {"type": "response.in_progress", "response": self._response("in_progress")}
+        return {"type": "response.in_progress", "response": self.without_output("in_progress")}
 
-    def _response(self, status: str) -> Json:
+    def without_output(self, status: str) -> Json:
         return self._echo | {
             "id": self.id,
             "object": "response",
             "created_at": self.created,
-            "model": self.run.model,
+            "model": self.run.name,
             "status": status,
             "completed_at": int(time.time()) if status == "completed" else None,
             "usage": None,
@@ -126,7 +132,7 @@ class ResponseWriter(BlockWriter):
 
     def _final(self, blocks: list[Block], outcome: Outcome) -> Json:
         cut_short = outcome.finish == "length"
-        return self._response("incomplete" if cut_short else "completed") | {
+        response = self.without_output("incomplete" if cut_short else "completed") | {
             "incomplete_details": {"reason": "max_output_tokens"} if cut_short else None,
             "output": [self._item(block, _status(block)) for block in blocks],
             "usage": {
@@ -141,6 +147,12 @@ class ResponseWriter(BlockWriter):
             },
             "thinkcap": report(outcome),
         }
+        return self._last(response)
+
+    def _last(self, response: Json) -> Json:
+        self.ended = True
+        self.on_end(response)
+        return response
 
     def _tool(self, block: Block) -> ToolName:
         return self._tools.get(block.name) or ToolName(block.name)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from thinkcap.core.request import Aside, Request
+from thinkcap.core.request import Aside, Request, is_aside
 from thinkcap_backends.leg import Json
 from thinkcap_backends.protocol import ModelCard
 
@@ -16,7 +16,6 @@ MEDIA_KINDS = {
 }
 """For each type of content part, the sense that a model needs for it and what we call it."""
 _SYSTEM = ("system", "developer")
-_REMINDER_TAG = "<system-reminder>"
 _NO_RESULT = "[This call has no result.]"
 
 
@@ -90,9 +89,9 @@ def _with_asides_in_results(messages: Sequence[Json]) -> list[Json]:
     early: list[Json] = []  # These came between a call and its result.
     for message in messages:
         previous = groups[-1][0] if groups else {}
-        if _is_aside(message) and previous.get("role") == "tool":
+        if is_aside(message) and previous.get("role") == "tool":
             groups[-1].append(message)
-        elif _is_aside(message) and previous.get("tool_calls"):
+        elif is_aside(message) and previous.get("tool_calls"):
             early.append(message)
         elif message["role"] == "tool":
             groups.append([message, *early])
@@ -101,13 +100,6 @@ def _with_asides_in_results(messages: Sequence[Json]) -> list[Json]:
             groups += ([each] for each in (*early, message))
             early = []
     return [*map(joined, groups), *early]
-
-
-def _is_aside(message: Json) -> bool:
-    # Agents that have only the user's role for a reminder mark it with a tag.
-    content = message.get("content")
-    tagged = isinstance(content, str) and content.lstrip().startswith(_REMINDER_TAG)
-    return isinstance(message, Aside) or (tagged and message["role"] == "user")
 
 
 def _without_unseen_media(

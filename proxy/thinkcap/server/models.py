@@ -1,0 +1,31 @@
+"""The names that a client can choose from: the upstreams' models, and then the presets."""
+
+from thinkcap.config.settings import Settings
+from thinkcap.core.request import Request
+from thinkcap_backends.errors import SetupError
+from thinkcap_backends.leg import Json
+from thinkcap_backends.pool import Pool
+
+
+def listing(pool: Pool, settings: Settings) -> list[Json]:
+    """A preset is described as its model is, because clients look there for the context."""
+    models = pool.models
+    listed = {model["id"]: model for model in models}
+    for name, preset in settings.presets.items():
+        named = (m for m in models if preset.model in (m["id"], *m.get("aliases", ())))
+        if model := next(named, None) or next(iter(models), None):
+            listed[name] = model | {"id": name} | ({"aliases": []} if "aliases" in model else {})
+    return list(listed.values())
+
+
+def check_preset(request: Request, pool: Pool) -> None:
+    """The client did not name a model, so an error about one has to blame the preset."""
+    names = [model["id"] for model in pool.models]
+    if request.preset is None or request.model or len(names) < 2:
+        return
+    engines = [member.only_engine for member in pool.members if member.source.models]
+    if not all(engines) or len({engine.card.identity for engine in engines if engine}) > 1:
+        raise SetupError(
+            f"the preset {request.preset!r} has to name its model, "
+            f"since there are several: {', '.join(names)}"
+        )

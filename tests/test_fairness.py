@@ -1,0 +1,156 @@
+"""Who is served next, who is refused, and whose thought gives way."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.engines import wait_for
+from tests.scripts import REPLY
+from tests.test_keys import key
+from tests.test_live_cut import endless
+from tests.test_queue import settle
+from thinkcap.runtime.relief import LEAST_THOUGHT
+from thinkcap_backends.queue import Option, Party, Place, Queue
+
+KEYS = """
+[keys.batch]
+key = "batch-secret"
+[keys.chat]
+key = "chat-secret"
+[keys.capped]
+key = "capped-secret"
+max_running = 1
+[keys.low]
+key = "low-secret"
+priority = "low"
+"""
+
+
+@given(
+    st.integers(1, 3),
+    st.lists(st.tuples(st.integers(-1, 1), st.none() | st.integers(1, 2)), min_size=3, max_size=3),
+    st.lists(st.integers(0, 2), max_size=15),
+)
+def test_each_slot_goes_to_the_highest_priority_and_then_to_the_key_with_the_fewest(
+    slots, terms, asks
+):
+    async def play():
+        queue, parties, running, free = Queue(), [Party(*own) for own in terms], [], 0
+        waiting = [Place(n, parties[index]) for n, index in enumerate(asks)]
+
+        def claim(place):
+            return place.party.priority, -len(place.party.running)
+
+        async def turn(place):
+            await queue.wait(place, lambda: [Option(None, len(running) < free, "engine")])
+            rivals = [other for other in waiting if not other.held_back]
+            assert place in rivals
+            assert claim(place) == max(map(claim, rivals))
+            assert place is next(other for other in waiting if other.party is place.party)
+            waiting.remove(place)
+            running.append(place)
+            place.start()
+
+        tasks = [asyncio.create_task(turn(place)) for place in waiting]
+        await settle()
+        free = slots
+        for _ in asks:
+            queue.wake()
+            await settle()
+            assert len(running) == slots or all(place.held_back for place in waiting)
+            running.pop(0).finish()
+        await asyncio.gather(*tasks)
+
+    asyncio.run(play())
+
+
+@pytest.fixture
+def team(serve_one, config):
+    def start(*flags, slots=1):
+        return serve_one(endless(), *config(KEYS), *flags, context=65_536, slots=slots)
+
+    return start
+
+
+def submit(proxy, name, **fields):
+    """A thought that goes on in the background until it is cut."""
+    body = {"input": "Hi", "background": True, "thinkcap": {"loop": False}, **fields}
+    return proxy.post("/v1/responses", body, headers=key(name))
+
+
+def states(proxy):
+    return [(run.owner, run.waiting) for run in proxy.running]
+
+
+def test_a_chat_behind_a_batch_waits_for_one_slot_and_a_low_priority_for_all(team):
+    proxy = team()
+    first = submit(proxy, "batch").json["id"]
+    wait_for(lambda: states(proxy) == [("batch", False)])
+    for name in ("low", "batch", "batch", "batch", "chat", "chat"):
+        submit(proxy, name, reasoning_budget=5)
+    wait_for(lambda: all(run.ledger for run in proxy.running))
+    proxy.answer_now(first, headers=key("batch"))
+    wait_for(lambda: not proxy.running)
+    served = [ended.owner for ended in proxy.app.activity.recent]
+    assert served == ["batch", "chat", "batch", "chat", "batch", "batch", "low"]
+
+
+def test_a_key_at_its_limit_leaves_the_other_slots_to_others(team):
+    proxy = team(slots=2)
+    first = submit(proxy, "capped").json["id"]
+    wait_for(lambda: states(proxy) == [("capped", False)])
+    submit(proxy, "capped")
+    with ThreadPoolExecutor() as background:
+        body = {"prompt": "x", "n_predict": 1}
+        passed = background.submit(proxy.post, "/completion", body, headers=key("capped"))
+        assert proxy.chat(key("chat"), reasoning_budget=50).status == 200
+        assert (states(proxy), passed.done()) == ([("capped", False), ("capped", True)], False)
+        proxy.post(f"/v1/responses/{first}/cancel", {}, headers=key("capped"))
+        wait_for(lambda: passed.done() or states(proxy) == [("capped", False)])
+        proxy.answer_now(proxy.running[-1].id, headers=key("capped"))
+        assert passed.result().status == 200
+
+
+def test_a_full_queue_refuses_only_the_key_that_filled_it(team):
+    proxy = team("--max-queue", 2)
+    assert [submit(proxy, "batch").status for _ in range(4)] == [200, 200, 200, 429]
+    assert [submit(proxy, "chat").status for _ in range(2)] == [200, 200]
+
+
+def test_the_longest_thought_gives_way_to_one_who_has_waited(team):
+    proxy = team("--max-wait", 0.01, slots=2)
+    longest = submit(proxy, "batch").json["id"]
+    wait_for(lambda: proxy.running[0].thought_tokens > 2 * LEAST_THOUGHT)
+    submit(proxy, "batch")
+    wait_for(lambda: proxy.running[1].thought_tokens > LEAST_THOUGHT)
+    assert proxy.chat(key("chat"), reasoning_budget=5).status == 200
+    cut = proxy.get(f"/v1/responses/{longest}", headers=key("batch")).json
+    assert (cut["thinkcap"]["ended_by"], cut["output"][1]["content"][0]["text"]) == ("load", REPLY)
+    assert [run.cut_for for run in proxy.running] == [None]
+
+
+@pytest.mark.parametrize("floor", [0, 3000])
+def test_no_thought_is_cut_below_the_floor(serve_one, config, floor):
+    script = endless() | {"ballast": 0 if floor else 20_000}
+    proxy = serve_one(script, *config(KEYS), "--max-wait", 0.01, context=65_536)
+    submit(proxy, "batch", thinkcap={"min_tokens": floor, "loop": False})
+    wait_for(lambda: states(proxy) == [("batch", False)])
+    assert proxy.chat(key("chat"), reasoning_budget=5).status == 200
+    cut = proxy.app.activity.recent[0].outcome
+    assert (cut.ended_by, cut.reasoning_tokens >= max(floor, LEAST_THOUGHT)) == ("load", True)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "slots"), [("chat", "low", 1), ("capped", "capped", 2)]
+)
+def test_no_thought_gives_way_to_a_lower_priority_or_to_a_keys_own_limit(
+    team, first, second, slots
+):
+    proxy = team("--max-wait", 0.01, slots=slots)
+    submit(proxy, first, reasoning_budget=4000)
+    wait_for(lambda: states(proxy) == [(first, False)])
+    assert proxy.chat(key(second), reasoning_budget=5).status == 200
+    assert proxy.app.activity.recent[0].outcome.ended_by == "budget"
