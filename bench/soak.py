@@ -1,13 +1,15 @@
-"""Mixed turns from many clients at two llama-servers, with hang-ups, live cuts and kills.
+"""Mixed turns from several keys at two llama-servers, with hang-ups, resumed streams, retries, live
+cuts, reloads and kills.
 
-It exits 1 if a turn ends in anything but a whole answer or a clear error, if a slot, a turn or a
-socket is left over, or if memory grows.
+It exits 1 if a turn ends in anything but a whole answer or a clear error, if a key can see
+another's turn, if a slot, a turn or a socket is left over, or if memory grows.
 """
 
 import argparse
 import asyncio
 import json
 import random
+import signal
 import sys
 import tempfile
 import time
@@ -24,6 +26,31 @@ from tests.scripts import REPLY, text, words
 THOUGHT = [" First", ".", *words(400, emoji_every=37)]
 WRAP_UP = "Time."
 MOST_GROWTH = 1.15  # from a third of the way through, when the bounded tables have filled
+KEEP_MB = 8  # so small that the store is full for most of the run
+KEYS = {"high": 'priority = "high"', "one": "", "two": "", "capped": "max_running = 2"}
+KINDS = {
+    "stream": 3,
+    "whole": 2,
+    "schema": 1,
+    "live cut": 1,
+    "hang-up": 1,
+    "resumed": 1,
+    "retried": 1,
+}
+CHAT = "/v1/chat/completions"
+
+
+def write_config(path, version=0):
+    tables = (f'[keys.{name}]\nkey = "{name}"\n{rest}\n' for name, rest in KEYS.items())
+    path.write_text(f"keep_mb = {KEEP_MB}\nmax_queue = {512 + version}\n" + "".join(tables))
+
+
+def signed(name, **headers):
+    return {"Authorization": f"Bearer {name}", **headers}
+
+
+class Leak(Exception):
+    """A key has been shown another's turn."""
 
 
 class Soak:
@@ -38,23 +65,22 @@ class Soak:
             if number % (self.turns // 20 or 1) == 0:
                 self.memory.append(round(arms.megabytes(self.proxy)))
             choose = random.Random(number)
-            kind = choose.choices(
-                ["stream", "whole", "schema", "live cut", "hang-up"], [4, 3, 1, 1, 1]
-            )[0]
+            [kind] = choose.choices(list(KINDS), KINDS.values())
             self.counts[kind, await self._turn(session, number, kind, choose)] += 1
 
     async def _turn(self, session, number, kind, choose):
-        budget = 300 if kind in ("live cut", "hang-up") else choose.randrange(60)
+        budget = choose.randrange(60) if kind in ("stream", "whole", "schema") else 300
+        [key] = choose.choices(list(KEYS), [1, 4, 4, 1])
         body = arms.chat(budget, f"Question {number}") | {"reasoning_budget_message": WRAP_UP}
         body["stream"] = kind != "whole"
         if kind == "schema":
             body["json_schema"] = {"const": REPLY}
         try:
             async with asyncio.timeout(choose.uniform(0, 3) if kind == "hang-up" else 600):
-                thought, answer, error = await self._read(session, body, kind)
+                thought, answer, error = await self._read(session, body, kind, key, choose)
         except TimeoutError:
             return "abandoned" if kind == "hang-up" else "WRONG: no end"
-        except (aiohttp.ClientError, ValueError) as failure:
+        except (aiohttp.ClientError, ValueError, Leak) as failure:
             return f"WRONG: {failure!r}"
         if error:
             return (
@@ -69,9 +95,24 @@ class Soak:
         whole = any(_spells(n, said) for n in lengths) and answer.strip('"') == REPLY
         return "whole" if whole else f"WRONG: {budget} {thought[-60:]!r} {answer!r}"
 
-    async def _read(self, session, body, kind):
-        route = self.proxy.url + "/v1/chat/completions"
-        async with session.post(route, json=body) as reply:
+    async def _read(self, session, body, kind, key, choose):
+        route, headers = self.proxy.url + CHAT, signed(key)
+        if kind == "resumed":
+            return await _gathered(self._in_pieces(session, body, key, choose))
+        if kind == "retried":
+            async with session.post(route, json=body, headers=headers) as reply:
+                await reply.content.read(1)
+            await asyncio.sleep(0.4)  # as the official clients do
+            headers["X-Stainless-Retry-Count"] = "1"
+
+        async def cut(response_id):
+            control = {"id": response_id, "action": "reasoning_end"}
+            async with session.post(route + "/control", json=control, headers=_other(key)) as tried:
+                if (await tried.json())["success"]:
+                    raise Leak
+            (await session.post(route + "/control", json=control, headers=headers)).release()
+
+        async with session.post(route, json=body, headers=headers) as reply:
             if reply.content_type == "application/json":
                 whole = await reply.json()
                 message = whole["choices"][0]["message"] if reply.status == 200 else {}
@@ -80,23 +121,37 @@ class Soak:
                     message.get("content"),
                     whole.get("error"),
                 )
-            thought, answer, finish = "", "", None
-            async for line in reply.content:
-                if not line.startswith(b"data: {"):
-                    continue
-                if "error" in (event := json.loads(line[6:])):
-                    return thought, answer, event["error"]
-                [choice] = event["choices"]
-                if (more := choice["delta"].get("reasoning_content")) and not thought:
-                    if kind == "hang-up":
-                        return None, None, None
-                    if kind == "live cut":
-                        cut = {"id": event["id"], "action": "reasoning_end"}
-                        (await session.post(route + "/control", json=cut)).release()
-                thought += more or ""
-                answer += choice["delta"].get("content") or ""
-                finish = choice["finish_reason"]
-            return thought, answer if finish == "stop" else "", None
+            if kind == "hang-up":
+                await reply.content.read(1)
+                return None, None, None
+            return await _gathered(reply.content, cut if kind == "live cut" else None)
+
+    async def _in_pieces(self, session, body, key, choose):
+        """The lines of a resumable stream whose connection is dropped twice, at any byte."""
+        name, route, data = body["messages"][-1]["content"], self.proxy.url + "/v1/stream", b""
+        headers = signed(key, **{"X-Conversation-Id": name})
+        request = session.post(self.proxy.url + CHAT, json=body, headers=headers)
+        for most in (choose.randrange(1, 900), choose.randrange(1, 9000), -1):
+            async with request as reply:
+                if reply.status != 200:
+                    yield b"data: " + await reply.read()
+                    return
+                data += await reply.content.read(most)
+            query = {"conv_id": name, "from": len(data)}
+            async with session.get(route, params=query, headers=_other(key)) as tried:
+                if tried.status != 404:
+                    raise Leak
+            if most > 0:
+                request = session.get(route, params=query, headers=headers)
+        for line in data.splitlines():
+            yield line
+
+    async def reload_now_and_then(self, config):
+        while True:
+            await asyncio.sleep(2)
+            self.counts["settings", "reloaded"] += 1
+            write_config(config, self.counts["settings", "reloaded"])
+            self.proxy.process.send_signal(signal.SIGHUP)
 
     async def kill_now_and_then(self, servers):
         choose = random.Random(0)
@@ -110,14 +165,39 @@ class Soak:
             finally:
                 await asyncio.shield(asyncio.to_thread(server.start))
 
-    async def run(self, servers, clients):
-        killer = asyncio.create_task(self.kill_now_and_then(servers))
+    async def run(self, servers, clients, config):
+        troubles = asyncio.gather(
+            self.kill_now_and_then(servers),
+            self.reload_now_and_then(config),
+            return_exceptions=True,
+        )
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout()
         ) as session:
             await asyncio.gather(*(self.client(session) for _ in range(clients)))
-        killer.cancel()
-        await asyncio.gather(killer, return_exceptions=True)
+        troubles.cancel()
+        await asyncio.gather(troubles, return_exceptions=True)
+
+
+def _other(key):
+    return signed("two" if key == "one" else "one")
+
+
+async def _gathered(lines, on_thought=None):
+    """A stream's thought, its answer if it was finished, and its error."""
+    thought, answer, finish = "", "", None
+    async for line in lines:
+        if not line.startswith(b"data: {"):
+            continue
+        if "error" in (event := json.loads(line[6:])):
+            return thought, answer, event["error"]
+        [choice] = event["choices"]
+        if (more := choice["delta"].get("reasoning_content")) and not thought and on_thought:
+            await on_thought(event["id"])
+        thought += more or ""
+        answer += choice["delta"].get("content") or ""
+        finish = choice["finish_reason"]
+    return thought, answer if finish == "stop" else "", None
 
 
 def _spells(count, said):
@@ -128,12 +208,12 @@ def _spells(count, said):
 
 
 def leftovers(proxy, servers, sockets_before):
-    state = engines.fetch(proxy.url + "/thinkcap/state").json
+    states = [engines.fetch(proxy.url + "/thinkcap/state", headers=signed(k)).json for k in KEYS]
     process = psutil.Process(proxy.process.pid)
     pipes = 2 * len(process.children())  # to validators, which stay for a minute
     return {
-        "turns": len(state["running"]),
-        "leases": sum(upstream["turns"] for upstream in state["upstreams"]),
+        "turns": sum(len(state["running"]) for state in states),
+        "leases": sum(upstream["turns"] for upstream in states[0]["upstreams"]),
         "busy servers": sum(server.busy for server in servers),
         "sockets": max(process.num_fds() - pipes - sockets_before - len(servers), 0),
         "tracebacks": proxy.log.count("Traceback"),
@@ -147,17 +227,21 @@ def main():
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         puppet.write(model := Path(folder, "puppet.gguf"), [[puppet.TURN, "<think>", *THOUGHT]])
+        write_config(config := Path(folder, "thinkcap.toml"))
         with (
-            arms.llama_server(model, slots=4, context=1024) as one,
-            arms.llama_server(model, slots=4, context=1024) as two,
-            engines.thinkcap("--upstream", one.url, "--upstream", two.url) as proxy,
+            arms.llama_server(model, slots=None, context=4096) as one,
+            arms.llama_server(model, slots=None, context=4096) as two,
+            engines.thinkcap(
+                "--upstream", one.url, "--upstream", two.url, "--config", config
+            ) as proxy,
         ):
             sockets, start = psutil.Process(proxy.process.pid).num_fds(), time.monotonic()
             soak = Soak(proxy, arguments.turns)
-            asyncio.run(soak.run([one, two], arguments.clients))
+            asyncio.run(soak.run([one, two], arguments.clients, config))
             seconds = time.monotonic() - start
             time.sleep(5)  # for idle connections to close
             left = leftovers(proxy, [one, two], sockets)
+            soak.counts["retried", "of them went on"] = proxy.log.count('"resumed": ')
     for (kind, result), count in sorted(soak.counts.items()):
         print(f"{kind:<10}{count:>6}  {result}")
     print(

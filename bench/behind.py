@@ -1,0 +1,45 @@
+"""How long a short chat waits behind another key's batch, on llama-server's default flags."""
+
+import statistics
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from bench import arms
+from tests import engines, puppet
+
+BATCH, ROUNDS = 20, 3
+
+
+def chat_seconds(server):
+    def ask(key, budget, question):
+        body, start = arms.chat(budget, question) | {"stream": False}, time.monotonic()
+        headers = {"Authorization": f"Bearer {key}"}
+        assert engines.fetch(server.url + "/v1/chat/completions", body, headers).status == 200
+        return time.monotonic() - start
+
+    with ThreadPoolExecutor(BATCH) as threads:
+        batch = [threads.submit(ask, "batch", 500, f"Job {n}") for n in range(BATCH)]
+        time.sleep(0.5)
+        return ask("chat", 16, "Hi"), max(job.result() for job in batch)
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        puppet.write(model := Path(folder, "slow.gguf"), [arms.ENDLESS], ballast=20_000)
+        with arms.llama_server(model, slots=None, context=8192) as direct:
+            flags = "--upstream", direct.url, "--api-key", "batch", "--api-key", "chat"
+            with (
+                engines.thinkcap(*flags) as fair,
+                engines.thinkcap(*flags, "--max-wait", 1) as yielding,
+            ):
+                servers = {"llama-server": direct, "thinkcap": fair, "--max-wait 1": yielding}
+                rounds = [list(map(chat_seconds, servers.values())) for _ in range(ROUNDS)]
+    for name, own in zip(servers, zip(*rounds, strict=True), strict=True):
+        chat, batch = map(statistics.median, zip(*own, strict=True))
+        print(f"{name:14} the chat took {chat:.1f} s, and the batch {batch:.1f} s")
+
+
+if __name__ == "__main__":
+    main()
