@@ -4,11 +4,12 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-import chardet
+from bs4.dammit import UnicodeDammit
 
 from thinkcap_backends.errors import SetupError
 
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
+_ENCODINGS = ["utf-8", "cp1252"]
+_BY_THEIR_MARK = ["utf-16le", "utf-16be"]
 # As pasted from a chat. The first line stays, so that line numbers do.
 _FENCED = re.compile(r"\A(\s*)```\w*(\n.*\n)```\s*\Z", re.DOTALL)
 
@@ -18,9 +19,12 @@ def read_text(path: Path) -> str:
         data = path.expanduser().read_bytes()
     except OSError as error:
         raise SetupError(f"cannot read {path}: {error.strerror}") from error
-    # The last bytes of a file with no final newline could pass for half a UTF-8 character.
-    found = chardet.detect(data + b"\n\n", include_encodings=_ENCODINGS, max_bytes=len(data) + 2)
+    except RuntimeError as error:
+        raise SetupError(f"cannot read {path}: there is no such home folder") from error
+    # A byte order mark is recognized only if something follows it.
+    found = UnicodeDammit(data + b"\n\n", user_encodings=_ENCODINGS).original_encoding or ""
     with suppress(UnicodeError):
-        if found["encoding"] and "\0" not in (text := data.decode(found["encoding"])):
-            return _FENCED.sub(r"\1\2", text.replace("\r\n", "\n").replace("\r", "\n"))
+        if found in _ENCODINGS + _BY_THEIR_MARK and "\0" not in (text := data.decode(found)):
+            text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+            return _FENCED.sub(r"\1\2", text)
     raise SetupError(f"{path} is not text: save it as UTF-8")
