@@ -1,6 +1,7 @@
 """Who is served next, who is refused, and whose thought gives way."""
 
 import asyncio
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,11 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.engines import wait_for
+from tests.rig import Proxy, settings_from
 from tests.scripts import REPLY
 from tests.test_keys import key
 from tests.test_live_cut import endless
 from tests.test_queue import settle
 from thinkcap.runtime.relief import LEAST_THOUGHT
+from thinkcap.runtime.service import Service
+from thinkcap.server import bodies
+from thinkcap_backends.pool import Pool
 from thinkcap_backends.queue import Option, Party, Place, Queue
 
 KEYS = """
@@ -154,3 +159,45 @@ def test_no_thought_gives_way_to_a_lower_priority_or_to_a_keys_own_limit(
     wait_for(lambda: states(proxy) == [(first, False)])
     assert proxy.chat(key(second), reasoning_budget=5).status == 200
     assert proxy.app.activity.recent[0].outcome.ended_by == "budget"
+
+
+def test_no_more_thoughts_give_way_than_the_waiting_key_may_use(team):
+    proxy = team("--max-wait", 0.01, slots=3)
+    for _ in range(3):
+        submit(proxy, "batch")
+    wait_for(lambda: min(run.thought_tokens for run in proxy.running) > LEAST_THOUGHT)
+    assert proxy.chat(key("capped"), reasoning_budget=5, n=3).status == 200
+    assert [run.cut_for for run in proxy.running] == [None, None]
+
+
+def test_one_keys_large_bodies_do_not_get_anothers_refused(team, monkeypatch):
+    monkeypatch.setattr(bodies, "MOST_HELD_BYTES", 7_500_000)
+    proxy, large = team(), {"metadata": {"padding": "x" * 600_000}}
+    assert [submit(proxy, "batch", **large).status for _ in range(13)] == [200] * 12 + [429]
+    assert submit(proxy, "chat", **large).status == 200
+
+
+def test_a_key_that_is_removed_keeps_its_limits_for_what_it_has_queued(config):
+    service = Service(settings_from(*config(KEYS)), Pool([], 1))
+    capped, low = service.party("capped"), service.party("low")
+    service.reload(settings_from("--api-key", "other"))
+    assert (capped.most_running, low.priority) == (1, -1)
+
+
+def test_waiting_for_a_routers_other_model_uses_none_of_a_keys_limit(
+    llama_server, model, config, enter, tmp_path
+):
+    for name in "ab":
+        shutil.copy(model(endless()), tmp_path / f"{name}.gguf")
+    server = llama_server(None, "--models-dir", tmp_path, "--models-max", 1, context=65_536)
+    proxy = enter(Proxy("--upstream", server.url, *config(KEYS)))
+    first = submit(proxy, "batch", model="a").json["id"]
+    wait_for(lambda: states(proxy) == [("batch", False)])
+    submit(proxy, "capped", model="a", reasoning_budget=5)
+    wait_for(lambda: proxy.running[1].ledger)
+    with ThreadPoolExecutor() as background:
+        body = {"model": "b", "prompt": "x", "n_predict": 1}
+        passed = background.submit(proxy.post, "/completion", body, headers=key("capped"))
+        wait_for(lambda: proxy.pool.members[0].turns == 3)
+        proxy.answer_now(first, headers=key("batch"))
+        assert passed.result().status == 200

@@ -106,6 +106,7 @@ def test_keys_and_presets_as_people_really_save_them(config, tmp_path, encoding)
         ("[keys.a]\nkey = 's3cret'\npriority = 'top'", "priority: it should be 'high', 'normal'"),
         ("[keys.a]\nkey = 's3cret'\nmax_running = 0", "max_running: it should be greater"),
         ("[keys.a]\nkey = 's3cret'\nfamily = 'think'", "belongs to a model"),
+        ("[keys.a]\nkey_file = '~no-such-user/f'", "no such home folder"),
         ("[keys]\na = 's3cret'", "keys.a: it should be an object"),
         ("[presets.a]\ntemprature = 1", "did you mean 'temperature'"),
         ("[presets.a]\n[presets.A]", "differ only in letter case"),
@@ -219,6 +220,7 @@ def test_sighup_reads_the_files_again_and_leaves_a_running_turn_alone(
         assert fetch(own, headers=key("two")).status == 404
 
         reload("budgit = 1", "nothing was reloaded")
+        reload("", "no key would be left")
         assert ask("new").json["thinkcap"]["budget"] == 3
         cut = {"id": own.rpartition("/")[2], "action": "reasoning_end"}
         assert fetch(proxy.url + CHAT + "/control", cut, key("one")).json["success"]

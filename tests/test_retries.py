@@ -1,7 +1,9 @@
 """A client that times out and tries again goes on from its abandoned thought."""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
+from urllib.error import HTTPError
 
 import pytest
 
@@ -13,6 +15,7 @@ from tests.test_keys import TEAM, key
 from tests.test_live_cut import endless
 from tests.test_streams import opened, said
 from thinkcap.commands.engines import open_service, prepare
+from thinkcap_backends import pool
 from thinkcap_backends.leg import Leg
 
 RETRY = {"X-Stainless-Retry-Count": "1"}
@@ -62,6 +65,36 @@ async def test_an_old_server_survives_a_retry_with_exactly_what_its_slot_holds(l
         prompt = await lease.engine.tokenize(["Think about it<think>"])
         *held, last = await made(Leg(prompt, 20))
         assert await made(Leg(prompt + held, 1, resumes=True)) == [last]
+
+
+def test_a_thought_outlasts_a_retry_that_finds_no_engine(serve_one, monkeypatch):
+    monkeypatch.setattr(pool, "COMEBACK_SECONDS", 0.1)
+    proxy = serve_one(slow())
+    abandon(proxy, **LONG)
+    proxy.upstream.kill()
+    wait_for(lambda: not proxy.pool.ready)
+    with pytest.raises(HTTPError, match="502"), opened(proxy.url, RETRY, **LONG):
+        pass
+    proxy.upstream.start()
+    wait_for(lambda: proxy.pool.ready)
+    with opened(proxy.url, RETRY, **LONG) as response:
+        assert said(response.read().decode()) == (thought_of(2500), REPLY)
+    wait_for(lambda: not proxy.running)
+    assert thinking_spent(proxy) == 2500
+
+
+def test_the_deadline_stands_still_until_the_retry(serve_one):
+    proxy = serve_one(slow(), "--deadline", 1, "--no-loop", context=65_536)
+    before = abandon(proxy)
+    time.sleep(1)
+    with opened(proxy.url, RETRY) as response:
+        response.read()
+    wait_for(lambda: not proxy.running)
+    outcome = proxy.app.activity.recent[-1].outcome
+    assert (outcome.ended_by, outcome.reasoning_tokens - outcome.overrun > before + 1) == (
+        "deadline",
+        True,
+    )
 
 
 def test_each_choice_goes_on_and_its_schema_still_holds(serve_one):

@@ -74,7 +74,7 @@ def test_bodies_are_held_only_up_to_a_total(serve_one, monkeypatch):
 
     assert (status(), status()) == (200, 200)
     with open_request(proxy.url, CHAT, padded, withheld=9):
-        wait_for(lambda: proxy.app._bodies._held > 200_000)
+        wait_for(lambda: proxy.app._bodies._held.total() > 200_000)
         assert (status(), proxy.chat().status) == (429, 200)
     wait_for(lambda: status() == 200)
 

@@ -54,6 +54,13 @@ async def test_the_key_that_holds_the_most_loses_what_it_used_longest_ago():
     assert store.get("modest", 8, Thing) is None
 
 
+async def test_a_running_one_that_takes_most_of_the_room_gives_way_before_a_result_does():
+    store = Store(60, 1)
+    store.put("", "result", Thing(100_000))
+    store.put("", "running", Thing(950_000, running=True))
+    assert [thing.size for thing in store.all("", Thing).values()] == [100_000, 0]
+
+
 async def test_a_shorter_time_applies_to_what_is_kept_already_but_not_to_what_is_running():
     store, running = Store(60, 1), Thing(running=True)
     store.put("", "ended", Thing())

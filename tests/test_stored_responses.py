@@ -152,6 +152,8 @@ def test_cancelling_or_deleting_a_background_response_stops_the_engine(serve_one
     with pytest.raises(openai.BadRequestError, match="not ended"):
         responses.create(**ASK, previous_response_id=name)
     assert [responses.cancel(name).status for _ in range(2)] == ["cancelled"] * 2
+    with pytest.raises(openai.APIError, match="was cancelled"):
+        list(responses.retrieve(name, stream=True))
     responses.delete(name := responses.create(**ASK, **ENDLESSLY).id)
     wait_for(lambda: not proxy.running and not proxy.upstream.busy, 10)
     with pytest.raises(openai.NotFoundError):

@@ -1,5 +1,6 @@
 """Resumable streams, with llama-server's header and routes."""
 
+import gc
 import json
 import urllib.request
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from tests.scripts import REPLY, long_thought, text, words
 from tests.test_budget import CLOSING
 from tests.test_keys import TEAM, key
 from tests.test_live_cut import endless
+from thinkcap.server import exchange
+from thinkcap.server.recording import Recording
 
 ID = {"X-Conversation-Id": "chat-1::some/model"}
 ROUTE = "/v1/stream?conv_id=chat-1::some/model"
@@ -97,3 +100,37 @@ def test_with_nothing_kept_a_hang_up_stops_the_engine(serve_one, flag):
         response.read(1)
     wait_for(lambda: not proxy.running, 5)
     assert proxy.app.activity.recent[-1].problem == "abandoned"
+
+
+def test_a_new_stream_takes_the_old_ones_place_in_a_full_queue(serve_one):
+    proxy = serve_one(endless(), "--max-queue", 0, "--no-loop", context=65_536)
+    for _ in range(2):
+        with opened(proxy.url) as response:
+            assert response.read(5) == b"data:"
+
+
+def test_a_stream_that_nobody_reads_gets_no_pings(serve_one, monkeypatch):
+    monkeypatch.setattr(exchange, "PING_SECONDS", 0.01)
+    proxy = serve_one(long_thought())
+    name = proxy.post("/v1/responses", {"input": "Hi", "background": True}).json["id"]
+    wait_for(lambda: not proxy.running)
+    events = proxy.get(f"/v1/responses/{name}?stream=true").events
+    assert [event["type"] for event in events].count("response.in_progress") == 1
+
+
+def test_what_the_store_does_not_count_is_freed_at_once(serve_one):
+    def alive(kind):
+        return sum(type(each) is kind for each in gc.get_objects())
+
+    proxy = serve_one(endless(), "--no-loop", context=65_536)
+    gc.collect()
+    before = alive(Recording), alive(exchange.Exchange)
+    name = proxy.post("/v1/responses", {"input": "Hi", "background": True}).json["id"]
+    proxy.post(f"/v1/responses/{name}/cancel", {})
+    gc.disable()
+    try:
+        wait_for(lambda: alive(exchange.Exchange) == before[1], 10)
+        proxy.get(f"/v1/responses/{name}", method="DELETE")
+        wait_for(lambda: alive(Recording) == before[0], 10)
+    finally:
+        gc.enable()

@@ -213,8 +213,12 @@ class Pool:
         lease = Lease(self, model, party=party if needs_slot else None)
         try:
             lease.move_to(member := await self.queue.wait(lease.place, options))
+            if member.capacity:
+                await lease.reside()
+                await self.queue.wait(
+                    lease.place, lambda: [Option(None, ready=True)]
+                )  # its key's limit
             lease.place.start()
-            await lease.reside()
             engine = member.only_engine if needs_slot and not member.problem else None
             async with engine.visit() if engine else nullcontext():
                 yield member
@@ -281,6 +285,9 @@ class Lease:
         if self._resident or not (name and capacity):
             return
         residents = member.residents
+        if not residents.admits(name, capacity, member.loaded):
+            # If it counted as running, it could hold back the very turns that it waits for.
+            self.place.finish()
         with residents.awaiting(name):
             await self._pool.queue.wait(
                 self.place, lambda: [Option(None, residents.admits(name, capacity, member.loaded))]

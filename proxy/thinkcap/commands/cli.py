@@ -5,6 +5,7 @@ import asyncio
 import io
 import logging
 import os
+import signal
 import sys
 from collections.abc import Coroutine, Sequence
 from importlib.metadata import version
@@ -62,6 +63,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _serve(settings: Settings, arguments: argparse.Namespace) -> int:
+    if sys.platform != "win32":  # Until the proxy runs, there is nothing to reload.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
     # A port in use should show before a download of several gigabytes.
     with listen(settings.host, settings.port) as listener:
         engines = prepare(settings)

@@ -115,7 +115,8 @@ class KeySettings(_ForAnyModel):
             raise ValueError("give it either key or key_file")
         if not self.key_file:
             return self
-        path = Path(info.context or "", Path(os.path.expandvars(self.key_file)).expanduser())
+        named = os.path.expandvars(self.key_file)
+        path = Path(named) if named.startswith("~") else Path(info.context or "", named)
         try:
             return self.model_copy(update={"key": _key(read_text(path))})
         except SetupError as error:

@@ -44,6 +44,10 @@ class Writer(ABC):
     def ping(self) -> bytes:
         return b": ping\n\n"
 
+    def cancel(self) -> bytes:
+        """The end of a stream that was stopped on purpose."""
+        return b""
+
     def end(self) -> bytes:
         return b""
 

@@ -46,6 +46,12 @@ class NoPreviousResponse(Rejected):
     code = "previous_response_not_found"
 
 
+class Cancelled(Rejected):
+    """A response was stopped on purpose, while somebody may have been reading it."""
+
+    code = "cancelled"
+
+
 class QueueFull(Failure):
     """As many turns are waiting as `--max-queue` allows."""
 

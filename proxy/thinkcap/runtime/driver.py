@@ -39,7 +39,11 @@ class Driver:
         forks: tuple[int, ...] = (),
         lasting: bool = False,
         on_progress: Callable[[int, int], None] | None = None,
+        clock: float | None = None,
     ) -> None:
+        self.clock = clock
+        """The turn's time at its last token. It stands still until a retry's first one."""
+        self._paused_for: float | None = None
         self.ledger = Ledger()
         self._turn = turn
         self._lease = lease
@@ -101,7 +105,10 @@ class Driver:
                 if turn.finish:  # the engine has missed a stop, so hang up on it
                     break
                 now = time.monotonic()
-                turn.receive(tokens.ids, now)
+                if self._paused_for is None:
+                    self._paused_for = now - (self.clock or now)
+                self.clock = now - self._paused_for
+                turn.receive(tokens.ids, self.clock)
                 if turn.wants_stop:
                     seat.stop()
                 if not received:

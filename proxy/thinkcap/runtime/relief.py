@@ -1,10 +1,13 @@
 """`--max-wait`: under load, thinking gives way to those who wait."""
 
 import asyncio
+import math
 import time
+from collections import Counter
 from collections.abc import Callable, Collection
 
 from thinkcap.runtime.run import Run
+from thinkcap_backends.queue import Party
 
 LEAST_THOUGHT = 256
 """In tokens. A thought that is cut sooner can do worse than none."""
@@ -35,12 +38,16 @@ class Relief:
         # One that is already answering for the load will free its slot, so it is used up first.
         able = [run for run in self._runs if run.cut_for == "load" or _may_be_cut(run)]
         able.sort(key=lambda run: (run.cut_for != "load", -run.thought_tokens))
-        leases = (run.lease for run in overdue if run.lease and not run.lease.place.held_back)
+        leases, promised = (run.lease for run in overdue if run.lease), Counter[Party]()
         for lease in sorted(leases, key=lambda each: each.place.rank):
+            party = lease.place.party
+            if len(party.running) + promised[party] >= (party.most_running or math.inf):
+                continue
             for run in able:
                 if run.lease and run.lease.should_give_way_to(lease):
                     run.answer_now("load")
                     able.remove(run)
+                    promised[party] += 1
                     break
 
 

@@ -50,10 +50,10 @@ class Service:
         self.pool.queue.wake()
 
     def party(self, owner: str) -> Party:
-        """A key's standing in the queue, as the settings have it now."""
-        party, own = self._parties.setdefault(owner, Party()), self.settings.keys.get(owner)
-        party.priority = PRIORITIES[own.priority] if own else 0
-        party.most_running = own.max_running if own else None
+        """A key's standing in the queue, as the settings last had it."""
+        party = self._parties.setdefault(owner, Party())
+        if own := self.settings.keys.get(owner):
+            party.priority, party.most_running = PRIORITIES[own.priority], own.max_running
         return party
 
     async def profile(self, engine: Engine) -> Profile:
@@ -153,6 +153,7 @@ class Service:
             forks=forks,
             lasting=lasting,
             on_progress=on_progress,
+            clock=earlier.clock if earlier else None,
         )
         run.attach(turn, driver.ledger)
         run.resumes = None
@@ -172,7 +173,7 @@ def _suspended(
 ) -> Suspended | None:
     if not turn.completion_tokens or not (driver.resumable or turn.finish):
         return None
-    return Suspended(turn, prompt, run.said, engine.card.identity)
+    return Suspended(turn, prompt, run.said, engine.card.identity, driver.clock)
 
 
 def _outcome(setup: Setup, turn: Turn, ledger: Ledger) -> Outcome:

@@ -107,14 +107,23 @@ class Store:
         while owners and self.size > self._capacity:
             owner = max(owners, key=self._sizes.__getitem__)
             shelf = self._shelves[owner]
-            if oldest := next((key for key, e in shelf.items() if not e.value.running), None):
-                self.take(owner, oldest[1], oldest[0])
+            running = [entry for entry in shelf.values() if entry.value.running]
+            oldest = next((key for key, e in shelf.items() if not e.value.running), None)
+            # Running ones may take half of their key's share before they have to give way.
+            if 2 * sum(e.size for e in running) > self._sizes[owner] and self._trim(owner, running):
                 continue
-            owners.remove(owner)
-            for entry in shelf.values():
-                entry.value.trim()
-                entry.size = _cost(entry.value)
-            self._sizes[owner] = sum(entry.size for entry in shelf.values())
+            if oldest:
+                self.take(owner, oldest[1], oldest[0])
+            else:
+                owners.remove(owner)
+
+    def _trim(self, owner: str, running: list[_Entry]) -> bool:
+        before = self._sizes[owner]
+        for entry in running:
+            entry.value.trim()
+            self._sizes[owner] += _cost(entry.value) - entry.size
+            entry.size = _cost(entry.value)
+        return self._sizes[owner] < before
 
 
 def _cost(value: Keepsake) -> int:

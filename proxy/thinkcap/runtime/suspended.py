@@ -19,6 +19,7 @@ class Suspended:
     prompt: Prompt
     events: list[Event]
     identity: tuple[str, ...]
+    clock: float | None
 
     @property
     def size(self) -> int:

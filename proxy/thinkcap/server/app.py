@@ -24,9 +24,8 @@ from thinkcap.server.gate import Gate
 from thinkcap.server.models import listing
 from thinkcap.server.orders import Dialect as Dialect
 from thinkcap.server.orders import Orders
-from thinkcap.server.passthrough import Passthrough
+from thinkcap.server.passthrough import Passthrough, is_web_ui
 from thinkcap_backends.errors import EngineLost, NotFound, UnknownModel
-from thinkcap_backends.queue import Party
 
 _DIALECTS: dict[str, Dialect] = {
     "/v1/chat/completions": chat.read,
@@ -58,7 +57,7 @@ class App:
         self._service = service
         self._pool = service.pool
         self._access = Access(service.settings)
-        self._bodies = Bodies()
+        self._bodies = Bodies(self._sender)
         self._passthrough = Passthrough(service.pool, service.settings.allow_route, self._bodies)
         self._metrics = Metrics(service.pool)
         self.activity = Activity(self._metrics)
@@ -155,19 +154,20 @@ class App:
         if not self._passthrough.is_open(http) and (meant := _route_meant_by(http.path)):
             raise NotFound(f"there is no route {http.path}; for {meant}, check the base URL")
         self._refuse_if_closing()
-        return await self._passthrough.handle(self._for_the_real_model(http), self._party(http))
+        party = self._service.party(self._sender(http))
+        return await self._passthrough.handle(self._for_the_real_model(http), party)
 
     def _for_the_real_model(self, http: web.Request) -> web.Request:
         """llama-server's web UI asks for the properties of whichever name is chosen."""
         settings = self._service.settings
         preset = settings.presets.get(settings.preset_named(http.query.get("model")) or "")
-        if preset is None or not preset.model or http.method != "GET":
+        if preset is None or not preset.model or http.can_read_body:
             return http
         return http.clone(rel_url=http.rel_url.update_query(model=preset.model))
 
-    def _party(self, http: web.Request) -> Party | None:
-        """Only a POST can need a slot, and the web UI's files come without a key."""
-        return self._service.party(self._access.owner(http)) if http.method == "POST" else None
+    def _sender(self, http: web.Request) -> str:
+        """The web UI's files are asked for without a key."""
+        return "" if is_web_ui(http) else self._access.owner(http)
 
     def _refuse_if_closing(self) -> None:
         if self.closing:

@@ -1,7 +1,6 @@
 """Runs an order's turns, and sends the client what comes of them."""
 
 import asyncio
-import time
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -97,7 +96,7 @@ class Exchange:
         writer = self.order.writer
         while not (await asyncio.wait([self._ended], timeout=PING_SECONDS / 8))[0]:
             outlet.catch_up()
-            if time.monotonic() - outlet.last_write >= PING_SECONDS:
+            if outlet.is_silent_for(PING_SECONDS):
                 outlet.send(writer.ping())
         failure = self._ended.result()
         return outlet.take() + (writer.fail(failure) if failure else writer.end())

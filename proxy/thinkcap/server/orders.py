@@ -52,12 +52,14 @@ class Orders:
     async def generate(self, dialect: Dialect, http: web.Request) -> web.StreamResponse:
         order, in_background, sameness = await self._read(dialect, http)
         owner = self._access.owner(http)
-        self._admit(owner, len(order.requests))
+        resumable = not in_background and self._streams.is_wanted(http, order)
+        replaced = self._streams.turns_replaced_by(http) if resumable else 0
+        self._admit(owner, len(order.requests) - replaced)
         exchange = Exchange(order, owner, self._service, self._activity)
         self.relief.watch()
         if in_background:
             return await self._responses.begin_in_background(http, exchange, in_background)
-        if self._streams.is_wanted(http, exchange):
+        if resumable:
             return await self._streams.begin(http, exchange)
         return await self._retries.respond(http, exchange, sameness)
 

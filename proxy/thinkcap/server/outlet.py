@@ -45,6 +45,9 @@ class StreamOutlet(Outlet):
         self._transport: asyncio.Transport | None = None
         self._chunked = True
 
+    def is_silent_for(self, seconds: float) -> bool:
+        return time.monotonic() - self.last_write >= seconds
+
     def connect(self, transport: asyncio.Transport | None, response: web.StreamResponse) -> None:
         """From here on we write to the socket ourselves, which spares each token a task switch."""
         self._transport = transport

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import aclosing
+from functools import partial
 
 from aiohttp import web
 
@@ -39,6 +40,10 @@ class _TapeOutlet(StreamOutlet):
             if before // _BYTES_BETWEEN_REPORTS != self._tape.end // _BYTES_BETWEEN_REPORTS:
                 self._on_growth()
 
+    def is_silent_for(self, seconds: float) -> bool:
+        """Pings that nobody reads would only fill the store."""
+        return self._keeps_up() and super().is_silent_for(seconds)
+
     def _keeps_up(self) -> bool:
         return self._tape.readers > 0 and self._tape.end > 0
 
@@ -48,6 +53,7 @@ class Recording(Keepsake):
 
     def __init__(self, exchange: Exchange, *, waits_for_a_token: bool) -> None:
         self.tape = Tape()
+        self.turns = len(exchange.runs)
         self.started_at, self.completed_at = int(time.time()), 0
         self.on_growth: Callable[[], None] = lambda: None
         self.on_end: list[Callable[[], None]] = []
@@ -58,8 +64,9 @@ class Recording(Keepsake):
         exchange.start(outlet)
         if not waits_for_a_token:
             outlet.send(exchange.order.writer.begin())
-        self._task = asyncio.create_task(self._record(exchange, outlet))
-        self._task.add_done_callback(lambda _: self._end(exchange))
+        task = asyncio.create_task(self._record(exchange, outlet))
+        task.add_done_callback(partial(self._end, exchange))
+        self._task: asyncio.Task[None] | None = task
 
     @property
     def size(self) -> int:
@@ -73,8 +80,9 @@ class Recording(Keepsake):
         self.tape.trim()
 
     async def cancel(self) -> None:
-        self._task.cancel()
-        await asyncio.wait([self._task])
+        if task := self._task:
+            task.cancel()
+            await asyncio.wait([task])
 
     async def opened(self) -> None:
         """Raise what made the turn fail before its first token, if anything did."""
@@ -110,11 +118,15 @@ class Recording(Keepsake):
             self._refusal = failure.with_traceback(None)
             outlet.send(exchange.order.writer.fail(failure))
 
-    def _end(self, exchange: Exchange) -> None:
+    def _end(self, exchange: Exchange, task: asyncio.Task[None]) -> None:
         exchange.leave()
         self.catch_up()
+        if task.cancelled() and self.tape.end:
+            self.tape.append(exchange.order.writer.cancel())
         self.tape.close()
         self._opened.set()
-        self._outlet, self.completed_at = None, int(time.time())
+        self.completed_at = int(time.time())
+        # These lead to the request, or back to this object, and the store counts only the tape.
+        self._outlet, self._task, self.on_growth = None, None, lambda: None
         while self.on_end:
             self.on_end.pop()()

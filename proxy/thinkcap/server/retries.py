@@ -9,6 +9,7 @@ from aiohttp import web
 from thinkcap.runtime.store import Keepsake, Store
 from thinkcap.runtime.suspended import Suspended
 from thinkcap.server.exchange import Exchange
+from thinkcap_backends.errors import EngineLost, Overloaded
 
 _Attempt = list[Suspended | None]
 """One for each choice."""
@@ -61,7 +62,8 @@ class Retries:
             run.retryable = self._store.enabled
         try:
             return await exchange.respond(http)
-        except (asyncio.CancelledError, ConnectionError):  # The client has hung up.
+        except (asyncio.CancelledError, ConnectionError, EngineLost, Overloaded):
+            # The client has hung up, or gets an error after which it will try again.
             attempt = [run.suspend() if run.suspend else run.resumes for run in exchange.runs]
             if any(attempt):
                 kept = self._store.take(owner, same, _Abandoned)

@@ -125,8 +125,6 @@ class StoredResponses:
     def _settle(self, owner: str, background: _Background) -> None:
         writer, background.writer, background.given = background.writer, None, None
         assert writer
-        if not writer.ended:
-            writer.on_end(writer.without_output("cancelled"))
         self._store.update(owner, writer.id, background)
 
     def _keep(self, owner: str, items: Sequence[bytes], response: Json) -> None:

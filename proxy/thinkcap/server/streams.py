@@ -6,6 +6,7 @@ from aiohttp import web
 from pydantic import Field
 
 from thinkcap.core.values import Count
+from thinkcap.dialects.dialect import Order
 from thinkcap.dialects.wire import Wire, invalid, validate
 from thinkcap.runtime.store import Store
 from thinkcap.server.access import Access
@@ -38,8 +39,12 @@ class Streams:
             web.post("/v1/streams/lookup", self._look_up),
         ]
 
-    def is_wanted(self, http: web.Request, exchange: Exchange) -> bool:
-        return bool(self._store.enabled and exchange.order.stream and _conversation(http))
+    def is_wanted(self, http: web.Request, order: Order) -> bool:
+        return bool(self._store.enabled and order.stream and _conversation(http))
+
+    def turns_replaced_by(self, http: web.Request) -> int:
+        recording = self._store.get(self._access.owner(http), _conversation(http), Recording)
+        return recording.turns if recording and recording.running else 0
 
     async def begin(self, http: web.Request, exchange: Exchange) -> web.StreamResponse:
         owner, name = exchange.runs[0].owner, _conversation(http)

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass
 from thinkcap.core.events import Event, Outcome, Pace, Progress
 from thinkcap.core.jsontext import mended
 from thinkcap.dialects.dialect import BlockWriter
-from thinkcap.dialects.errors import openai_error
+from thinkcap.dialects.errors import Cancelled, openai_error
 from thinkcap.dialects.reply import Block, Reply, report
 from thinkcap.dialects.responses.echo import echo, summary_asked
 from thinkcap.dialects.responses.sealed import seal
@@ -44,7 +44,7 @@ class ResponseWriter(BlockWriter):
         super().__init__()
         self.on_end: Callable[[Json], None] = lambda _: None
         """Gets the last state of the response, before any client does."""
-        self.ended = False
+        self._ended = False
         self._echo = echo(body)
         self._summarizes = summary_asked(body) is not None
         self._seals = "reasoning.encrypted_content" in (body.get("include") or ())
@@ -78,6 +78,13 @@ class ResponseWriter(BlockWriter):
         failed = {"type": "response.failed", "response": response}
         # OpenAI's clients raise only on an event that has an `error` member.
         return self.frame(failed) + self.frame({**error, "type": "error", "error": error})
+
+    def cancel(self) -> bytes:
+        if self._ended:
+            return b""
+        self._last(self.without_output("cancelled"))
+        error = openai_error(Cancelled("the response was cancelled"))["error"]
+        return self.frame({**error, "type": "error", "error": error})
 
     def watched(self, event: Progress | Pace) -> Iterator[Json]:
         if isinstance(event, Pace):
@@ -150,7 +157,7 @@ class ResponseWriter(BlockWriter):
         return self._last(response)
 
     def _last(self, response: Json) -> Json:
-        self.ended = True
+        self._ended = True
         self.on_end(response)
         return response
 
