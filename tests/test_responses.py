@@ -121,6 +121,6 @@ def test_running_out_of_tokens(serve_one):
     assert last["response"]["incomplete_details"] == {"reason": "max_output_tokens"}
 
 
-def test_nothing_is_stored(serve_one):
-    with pytest.raises(openai.BadRequestError, match="previous_response_not_found"):
-        serve_one(long_thought()).openai.responses.create(**ASK, previous_response_id="resp_1")
+def test_there_are_no_conversations(serve_one):
+    with pytest.raises(openai.BadRequestError, match="use previous_response_id"):
+        serve_one(long_thought()).openai.responses.create(**ASK, conversation="conv_1")

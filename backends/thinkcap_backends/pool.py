@@ -215,9 +215,8 @@ class Pool:
             lease.move_to(member := await self.queue.wait(lease.place, options))
             if member.capacity:
                 await lease.reside()
-                await self.queue.wait(
-                    lease.place, lambda: [Option(None, ready=True)]
-                )  # its key's limit
+                # Its key may have reached its limit in the meantime.
+                await self.queue.wait(lease.place, lambda: [Option(None, ready=True)])
             lease.place.start()
             engine = member.only_engine if needs_slot and not member.problem else None
             async with engine.visit() if engine else nullcontext():

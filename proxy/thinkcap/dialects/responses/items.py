@@ -20,7 +20,7 @@ _WITHOUT_TEXT = (
     *("compaction", "compaction_trigger", "configuration_update", "reasoning_deadline"),
     *("image_generation_call", "mcp_list_tools", "mcp_approval_request", "mcp_approval_response"),
 )
-_NOT_STORED = "no stored response has that item, or it has expired: send the item itself"
+_NOT_STORED = "it is not stored or has expired, so set store to false and send the item itself"
 
 _PartKind = Literal[
     "text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal", "input_image"
