@@ -2,13 +2,14 @@
 
 import asyncio
 import time
-from collections import Counter, defaultdict, deque
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import replace
 from functools import partial
 
 import structlog
 
-from thinkcap.core.events import Outcome
+from thinkcap.runtime.history import Ended as Ended
+from thinkcap.runtime.history import History, Trouble
 from thinkcap.runtime.ledger import Ledger
 from thinkcap.runtime.metrics import Metrics
 from thinkcap.runtime.run import Run
@@ -16,21 +17,9 @@ from thinkcap.runtime.usage import Tokens
 from thinkcap.turn.transitions import Turn
 from thinkcap_backends.errors import Failure
 
-_RECENT = 500
+_LONGEST_NAME = 200  # Until an engine is found, the model's name is whatever the client sent.
 
 log = structlog.get_logger()
-
-
-@dataclass(frozen=True)
-class Ended:
-    """What is remembered of a turn that is over."""
-
-    id: str
-    owner: str
-    model: str
-    seconds: float
-    outcome: Outcome | None
-    problem: str | None
 
 
 class Activity:
@@ -38,12 +27,16 @@ class Activity:
 
     def __init__(self, metrics: Metrics) -> None:
         self.running: dict[Run, asyncio.Task[None]] = {}
-        self.recent: deque[Ended] = deque(maxlen=_RECENT)
-        self.usage: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        """Each key's turns and tokens since the start."""
+        self.histories: defaultdict[str, History] = defaultdict(History)
         self._metrics = metrics
         metrics.gauge("running_turns", "Turns that hold a slot", partial(self._count, False))
         metrics.gauge("queued_turns", "Turns that wait for a slot", partial(self._count, True))
+
+    @property
+    def recent(self) -> list[Ended]:
+        """The turns of all keys that are still remembered, the oldest first."""
+        turns = (ended for history in self.histories.values() for ended in history.turns)
+        return sorted(turns, key=lambda ended: ended.at)
 
     def _count(self, waiting: bool) -> int:
         return sum(run.waiting == waiting for run in self.running)
@@ -59,27 +52,32 @@ class Activity:
     def _leave(self, run: Run, task: asyncio.Task[None]) -> None:
         del self.running[run]
         if task.cancelled():
-            self._record(run, "abandoned")
+            ended = _ended(run, "abandoned")
         elif error := task.exception():
-            self._record(run, error.code if isinstance(error, Failure) else Failure.code)
+            failure = error if isinstance(error, Failure) else Failure("the log has the details")
+            ended = replace(_ended(run, failure.code), trouble=Trouble.of(failure))
         else:
-            self._record(run, None)
+            ended = _ended(run, None)
+        spent = ended.tokens.beyond(run.inherited)
+        self.histories[run.owner].add(ended, spent)
+        self._metrics.count_tokens(run.owner, spent)
+        self._report(run, ended)
 
-    def _record(self, run: Run, problem: str | None) -> None:
-        seconds, outcome, ledger = time.monotonic() - run.started, run.outcome, run.ledger
-        self.recent.append(Ended(run.id, run.owner, run.model, seconds, outcome, problem))
-        spent = _spent(run)
-        self.usage[run.owner].update(spent.beyond(run.inherited)._asdict(), turns=1)
-        self._metrics.count_tokens(run.owner, spent.beyond(run.inherited))
+    def note_refusal(self, owner: str, failure: Failure) -> None:
+        """For a request that never became a turn."""
+        self.histories[owner].refusals.append(Trouble.of(failure))
+
+    def _report(self, run: Run, ended: Ended) -> None:
+        seconds, outcome, ledger = ended.seconds, run.outcome, run.ledger
         names = {
             "id": run.id,
             "key": run.owner,
             "preset": run.preset,
             "resumed": run.inherited.thinking,
         }
-        figures = {name: value for name, value in names.items() if value} | spent._asdict()
+        figures = {name: value for name, value in names.items() if value} | ended.tokens._asdict()
         if outcome is None:
-            log.info("turn", **figures, problem=problem, seconds=round(seconds, 3))
+            log.info("turn", **figures, problem=ended.problem, seconds=round(seconds, 3))
             return
         ledger = ledger or Ledger()
         times = {
@@ -109,6 +107,20 @@ class Activity:
         if outcome.reread:
             log.warning("read again", id=run.id, tokens=outcome.reread, cause=ledger.reread_cause)
         self._metrics.count_turn(outcome, ledger.cut_seconds, times["queue_seconds"])
+
+
+def _ended(run: Run, problem: str | None) -> Ended:
+    outcome = run.outcome and replace(run.outcome, prompt=None, stop_string=None, warning=None)
+    return Ended(
+        run.id,
+        run.owner,
+        run.model[:_LONGEST_NAME],
+        time.monotonic() - run.started,
+        outcome,
+        problem,
+        tokens=_spent(run),
+        budget=outcome.budget if outcome else run.budget,
+    )
 
 
 def _spent(run: Run) -> Tokens:

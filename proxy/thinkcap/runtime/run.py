@@ -75,6 +75,10 @@ class Run:
         return self.turn.thought_tokens if self.turn else 0
 
     @property
+    def budget(self) -> int | None:
+        return self.turn.limits.thinking if self.turn and self.turn.limits else None
+
+    @property
     def said(self) -> list[Event]:
         """The thought, the answer and the calls so far. Only a run that can be suspended has it."""
         self._join()

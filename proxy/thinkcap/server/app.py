@@ -14,6 +14,7 @@ from thinkcap.dialects.responses import reader as responses
 from thinkcap.dialects.wire import MOST_BYTES, Wire, validate
 from thinkcap.runtime.activity import Activity
 from thinkcap.runtime.metrics import Metrics
+from thinkcap.runtime.overview import overview
 from thinkcap.runtime.service import Service
 from thinkcap.runtime.store import Store
 from thinkcap.server import dashboard
@@ -146,7 +147,12 @@ class App:
         return web.Response(body=self._metrics.render(), headers=headers)
 
     async def _state(self, http: web.Request) -> web.Response:
-        return json_response(dashboard.state(self.activity, self._pool, self._access.purview(http)))
+        viewer, admin = self._access.owner(http), self._access.purview(http) is None
+        chosen = (http.query.get("key") or None) if admin else viewer
+        state = dashboard.state(self.activity, self._pool, chosen, viewer=viewer)
+        served = overview(self._pool, self._service.settings, viewer)
+        about = {"viewer": viewer, "admin": admin, "closing": self.closing, "served": served}
+        return json_response(state | about)
 
     async def _other(self, http: web.Request) -> web.StreamResponse:
         if http.path in _DIALECTS or http.path in _COUNTERS:

@@ -23,6 +23,7 @@ from thinkcap.server.models import check_preset
 from thinkcap.server.retries import Retries, Sameness
 from thinkcap.server.stored_responses import StoredResponses
 from thinkcap.server.streams import Streams
+from thinkcap_backends.errors import Failure
 from thinkcap_backends.leg import Json
 
 Dialect = Callable[[Json], Order]
@@ -50,11 +51,15 @@ class Orders:
         self.routes = [*self._responses.routes, *self._streams.routes]
 
     async def generate(self, dialect: Dialect, http: web.Request) -> web.StreamResponse:
-        order, in_background, sameness = await self._read(dialect, http)
-        owner = self._access.owner(http)
-        resumable = not in_background and self._streams.is_wanted(http, order)
-        replaced = self._streams.turns_replaced_by(http) if resumable else 0
-        self._admit(owner, len(order.requests) - replaced)
+        try:
+            order, in_background, sameness = await self._read(dialect, http)
+            owner = self._access.owner(http)
+            resumable = not in_background and self._streams.is_wanted(http, order)
+            replaced = self._streams.turns_replaced_by(http) if resumable else 0
+            self._admit(owner, len(order.requests) - replaced)
+        except Failure as failure:
+            self._activity.note_refusal(self._access.owner(http), failure)
+            raise
         exchange = Exchange(order, owner, self._service, self._activity)
         self.relief.watch()
         if in_background:
