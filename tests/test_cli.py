@@ -1,7 +1,11 @@
 """The commands, as a user meets them."""
 
 import json
+import os
+import pty
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -98,3 +102,72 @@ def test_check_gives_advice_where_they_do_not(model, llama_server, capsys):
     assert "cannot drain a live cut" in printed
     assert main(["check", "--model", str(model({"chains": []}))]) == 1
     assert "did not think" in capsys.readouterr().out
+
+
+def test_check_passes_on_a_thought_with_no_full_stop(llama_server, capsys):
+    assert main(["check", "--upstream", llama_server(long_thought(6000)).url]) == 0
+    assert "OK: " in capsys.readouterr().out
+
+
+def test_a_wrong_https_is_not_called_a_stall(llama_server, capsys):
+    url = llama_server(long_thought(3)).url.replace("http", "https")
+    assert main(["check", "--upstream", url]) == 1
+    assert "if it speaks plain HTTP, write http://" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("--budgte 5", "--budget"),
+        ("--MAX_BUDGET=5", "--max-budget"),
+        ("-upstream localhost", "--upstream"),
+        ("--reasoning-budget 5", "--budget"),
+        ("-hf some/repo", "--model"),
+        ("-ngl 99", "--gpu-layers"),
+        ("--jinja", None),
+    ],
+)
+def test_a_wrong_flag_gets_a_suggestion(typed, meant, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["serve", "--budget", "-1", "--wrap-up", "-so then", *typed.split()])
+    flag = typed.replace("=", " ").split()[0]
+    hint = f"; did you mean '{meant}'?" if meant else ""
+    assert (
+        capsys.readouterr().err.splitlines()[0] == f"thinkcap serve: there is no flag {flag}{hint}"
+    )
+
+
+@pytest.mark.parametrize(
+    ("command", "own"),
+    [("serve", {"--port", "--budget"}), ("check", {"--name"}), ("tune", {"--name", "--budgets"})],
+)
+def test_help_shows_only_the_flags_of_its_command(command, own, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    shown = set(capsys.readouterr().out.split())
+    assert shown & {"--upstream", "--port", "--budget", "--name", "--budgets"} == {
+        "--upstream",
+        *own,
+    }
+
+
+def test_a_terminal_is_told_what_is_served(llama_server):
+    server, port = llama_server(long_thought(3), "--alias", "tiny"), engines.free_port()
+    flags = f"serve --upstream {server.url} --budget 4096 --max-budget 2048 --port {port}"
+    screen, terminal = pty.openpty()
+    with subprocess.Popen(
+        [sys.executable, "-m", "thinkcap", *flags.split()], stderr=terminal
+    ) as proxy:
+        os.close(terminal)
+        with os.fdopen(screen) as lines:
+            next(line for line in lines if not line.strip())
+            greeting = [" ".join(next(lines).split()) for _ in range(6)]
+            proxy.kill()
+    assert greeting == [
+        "Model tiny",
+        f"Engine llama-server at {server.url}",
+        "Context 8,192 tokens",
+        "Budget 2,048 tokens",
+        f"Base URL http://127.0.0.1:{port}/v1",
+        f"Dashboard http://127.0.0.1:{port}/thinkcap",
+    ]

@@ -10,7 +10,7 @@ from tests.toy import WRAP_UP, toy, toy_for
 from thinkcap.model.families.detect import detect
 from thinkcap.model.markers import Zone
 
-DOCS = Path(__file__).parent.parent / "docs/models.md"
+DOCS = Path(__file__).parent.parent / "docs/templates.md"
 
 
 def documented():

@@ -37,10 +37,10 @@ def released(kind):
 
 @pytest.mark.parametrize("command", ["serve", "check", "tune"])
 def test_flags(command, capsys):
-    with pytest.raises(SystemExit):
-        main([command, "--help"])
-    offered = capsys.readouterr().out.replace(",", " ").split()
-    assert [flag for flag in released(f"flag {command}") if flag not in offered] == []
+    for flag in released(f"flag {command}"):
+        with pytest.raises(SystemExit):
+            main([command, flag, "--zzz"])
+        assert "there is no flag --zzz" in capsys.readouterr().err, flag
 
 
 def test_routes():

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from thinkcap_backends import errors
 from thinkcap_backends.leg import Json
 from thinkcap_backends.sse import EventDecoder
 
-_CONNECT_SECONDS = 5
+_CONNECT_SECONDS = 4  # less than a health check waits, so that this is the cause that is named
 _POOLED_CONNECTIONS = 4  # each idle connection pins one of llama-server's threads
 _KEEP_ALIVE_SECONDS = 2  # llama-server closes one after five
 
@@ -204,18 +205,25 @@ class Http:
             return errors.EngineLost(f"upstream {self.url} is down behind its gateway: {message}")
         return errors.EngineError(f"upstream {self.url} failed: {message}")
 
+    def _not_connected(self, error: OSError) -> errors.Failure:
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            advice = "its certificate is not trusted; SSL_CERT_FILE can name one that is"
+        elif error.errno in (errno.EMFILE, errno.ENFILE):
+            return errors.Overloaded(
+                "thinkcap has no file descriptors left: try again, or raise its limit"
+            )
+        elif self.url.startswith("https:") and _may_be_the_handshake(error):
+            advice = "no TLS handshake came about, so if it speaks plain HTTP, write http://"
+        else:
+            advice = "start it, or check --upstream"
+        return errors.Unreachable(f"cannot connect to upstream {self.url}: {advice}")
+
     @contextmanager
     def _translated(self) -> Iterator[None]:
         try:
             yield
-        except aiohttp.ClientConnectorError as error:
-            if error.errno in (errno.EMFILE, errno.ENFILE):
-                raise errors.Overloaded(
-                    "thinkcap has no file descriptors left: try again, or raise its limit"
-                ) from error
-            raise errors.Unreachable(
-                f"cannot connect to upstream {self.url}: start it, or check --upstream"
-            ) from error
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise self._not_connected(error) from error
         except TimeoutError as error:
             raise errors.EngineLost(
                 f"upstream {self.url} has stalled; if it is only slow, raise --stall-timeout"
@@ -251,6 +259,12 @@ class _Watchdog:
             return
         self.silent += self._interval
         self._timer = asyncio.get_running_loop().call_later(self._interval, self._tick)
+
+
+def _may_be_the_handshake(error: OSError) -> bool:
+    """A plain HTTP server answers one with nonsense, hangs up, or waits for a line's end."""
+    cause = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else error
+    return isinstance(cause, ssl.SSLError | ConnectionResetError | TimeoutError)
 
 
 def reading_patience(prompt_tokens: int) -> float:

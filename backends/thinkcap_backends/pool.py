@@ -26,6 +26,7 @@ from thinkcap_backends.queue import Arrivals, Option, Party, Place, Queue
 from thinkcap_backends.residents import Residents
 
 COMEBACK_SECONDS = 10
+NOT_REACHED = "not reached yet"
 _CHECK_SECONDS = 1
 _RETRY_SECONDS = 0.1
 
@@ -37,7 +38,7 @@ class Member:
     """One source in the pool, with its health and the turns that are using it."""
 
     source: Source
-    problem: str | None = "not reached yet"
+    problem: str | None = NOT_REACHED
     engine: Engine | None = None
     """The one last seen."""
     turns: int = 0
@@ -46,6 +47,11 @@ class Member:
     @property
     def load(self) -> float:
         return self.turns / (self.engine.slots.count if self.engine else 1)
+
+    @property
+    def kind(self) -> str | None:
+        """Such as llama-server or vLLM, once that is known."""
+        return getattr(self.source, "kind", None)
 
     @property
     def capacity(self) -> int | None:

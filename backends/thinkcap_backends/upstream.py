@@ -25,6 +25,8 @@ class Upstream:
 
     def __init__(self, url: str, options: UpstreamOptions) -> None:
         self.name = url
+        self.kind: str | None = None
+        """The kind of server last seen."""
         self.http = Http(url, options.api_key, options.stall_seconds)
         self.models: list[Json] = []
         self.capacity: int | None = None
@@ -62,7 +64,7 @@ class Upstream:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 for server in self._servers:
                     if await server.recognize():
-                        self.http.answering = True
+                        self.kind, self.http.answering = server.kind, True
                         self._servers.sort(key=lambda other: other is not server)
                         return server
         except (EngineLost, TimeoutError) as error:

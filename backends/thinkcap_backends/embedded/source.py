@@ -13,6 +13,7 @@ class Embedded:
     """The source that offers the embedded engine."""
 
     name = "embedded"
+    kind = "llama.cpp"
 
     def __init__(self, options: EmbeddedOptions) -> None:
         self.models: list[Json] = []

@@ -32,7 +32,7 @@ async def check(service: Service, model: str | None) -> bool:
     request = Request(
         [{"role": "user", "content": _QUESTION}],
         model=model,
-        thinking=Thinking(_BUDGET, effort="high", grace=0, loop=False),
+        thinking=Thinking(_BUDGET, effort="high", grace=0, loop=False, confidence=False),
         max_tokens=4096,
         stop=(".", "\n"),  # one sentence of the answer is proof enough
         sampling={"temperature": 0},

@@ -13,6 +13,7 @@ from typing import Any
 
 from thinkcap.commands.check import check
 from thinkcap.commands.engines import open_service, prepare
+from thinkcap.commands.flags import HIDDEN, CommandParser
 from thinkcap.commands.serve import listen, serve
 from thinkcap.commands.tune import command as tune
 from thinkcap.config.load import add_flags, load
@@ -24,7 +25,7 @@ _INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    arguments = _parse(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # markers and wrap-ups need not be ASCII
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -41,10 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "thinkcap", description="A thinking budget for llama.cpp that holds."
-    )
+def _parse(words: Sequence[str]) -> argparse.Namespace:
+    parser = CommandParser("thinkcap", description="A thinking budget for local models that holds.")
     parser.add_argument("--version", action="version", version=f"thinkcap {version('thinkcap')}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, run, text in (
@@ -52,14 +51,19 @@ def _parser() -> argparse.ArgumentParser:
         ("check", _check, "see whether the budget and the cut work on a model"),
         ("tune", _tune, "find the budget that suits your questions"),
     ):
-        command = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        usage = "%(prog)s FILE [flags]" if name == "tune" else "%(prog)s [flags]"
+        command = commands.add_parser(
+            name, help=text, description=text, usage=usage, allow_abbrev=False
+        )
         command.set_defaults(run=run)
         if name == "tune":
             tune.add_arguments(command)
         if name != "serve":
             command.add_argument("--name", help="the model to use, if the upstream has several")
-        add_flags(command)
-    return parser
+        add_flags(command, HIDDEN[name])
+    if words and words[0] in commands.choices:
+        commands.choices[words[0]].check_flags(words[1:])
+    return parser.parse_args(words)
 
 
 def _serve(settings: Settings, arguments: argparse.Namespace) -> int:

@@ -7,11 +7,13 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from ipaddress import ip_address
 
 import structlog
 from aiohttp import web
 
 from thinkcap.commands import systemd
+from thinkcap.commands.greeting import greet
 from thinkcap.config.reload import reloaded
 from thinkcap.config.settings import Settings
 from thinkcap.runtime.service import Service
@@ -64,13 +66,16 @@ async def serve(
     await runner.setup()
     await web.SockSite(runner, listener, backlog=_BACKLOG).start()
     host, port = listener.getsockname()[:2]
-    log.info("listening", url=f"http://{f'[{host}]' if ':' in host else host}:{port}/v1")
+    log.info("listening", url=f"{_url(host, port)}/v1")
     _warn_if_open(service.settings)
 
     background = [
         asyncio.create_task(service.pool.watch(service.profile)),
         asyncio.create_task(systemd.keep_alive()),
     ]
+    if sys.stderr.isatty() and service.settings.log_format != "json":
+        reachable = "localhost" if ip_address(host).is_unspecified else host
+        background.append(asyncio.create_task(greet(service, _url(reachable, port))))
     systemd.notify("READY=1")
     try:
         await signals.get()
@@ -87,6 +92,10 @@ async def serve(
         for task in (*background, *app.work):
             task.cancel()
         await runner.cleanup()
+
+
+def _url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def _reload(app: App, service: Service, load: Callable[[], Settings]) -> None:

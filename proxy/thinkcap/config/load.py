@@ -2,7 +2,7 @@
 
 import argparse
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, get_origin
 
@@ -18,7 +18,7 @@ _CREDENTIALS = ("api_key", "upstream_api_key")
 _ENGINES = {"upstream", "model"}
 
 
-def add_flags(parser: argparse.ArgumentParser) -> None:
+def add_flags(parser: argparse.ArgumentParser, hidden: Collection[str] = ()) -> None:
     group = parser.add_argument_group(
         "settings", "Each is also THINKCAP_<FLAG> in the environment, and a key of the file."
     )
@@ -30,7 +30,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         elif get_origin(field.annotation) is tuple:
             options["action"] = "append"
         default = f" (default: {field.default})" if field.default else ""
-        group.add_argument(_flag(name), help=f"{field.description}{default}", **options)
+        text = argparse.SUPPRESS if name in hidden else f"{field.description}{default}"
+        group.add_argument(_flag(name), help=text, **options)
 
 
 def load(arguments: argparse.Namespace, environment: Mapping[str, str]) -> Settings:

@@ -51,8 +51,8 @@ _SWITCH = {"true": True, "on": True, "false": False, "off": False}
 Threshold = Annotated[float | bool, _number_or_word(Annotated[Number, Field(ge=0, le=1)], _SWITCH)]
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word, list(known), n=1)
+def suggest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    close = difflib.get_close_matches(word, list(known), n=1, cutoff=cutoff)
     return f"; did you mean {close[0]!r}?" if close else ""
 
 
