@@ -110,6 +110,27 @@ async def test_a_long_prefill_is_not_a_stall_but_silence_after_a_token_is(unused
     await runner.cleanup()
 
 
+@pytest.mark.parametrize("refusals", [2, 1000])
+def test_a_server_that_turns_legs_away_is_asked_a_few_times(serve_one, monkeypatch, refusals):
+    proxy, send, asked = serve_one(long_thought(30)), Http._send, []
+    proxy.ask(5)
+
+    async def with_a_full_queue(http, path, *rest):
+        if path == "/completion":
+            asked.append(path)
+            if len(asked) <= refusals:
+                raise http._failure(503, {"message": "The request queue is full."})
+        return await send(http, path, *rest)
+
+    monkeypatch.setattr(Http, "_send", with_a_full_queue)
+    monkeypatch.setattr(pool, "_PAUSES", (0, 0.01, 0.02))
+    reply = proxy.chat(reasoning_budget=5)
+    if refusals == 2:
+        assert reply.json["choices"][0]["message"]["content"] == REPLY
+    else:
+        assert (reply.status, "queue is full" in reply.text, len(asked)) == (503, True, 4)
+
+
 def test_a_turn_moves_to_another_upstream_with_no_gap_or_repeat(pair):
     proxy, servers = pair(long_thought())
     result = proxy.stream(4000, on_thought=lambda _: servers[0].kill())

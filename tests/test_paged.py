@@ -75,6 +75,7 @@ def test_two_proxies_give_a_conversation_the_same_session():
         ({"repeat_penalty": 1.1, "mirostat": 2}, {"repetition_penalty": 1.1}),
         ({"top_k": 0}, {"top_k": -1}),
         ({"top_p": 0}, {"top_p": 1, "temperature": 0}),
+        ({"top_p": 1.5, "min_p": -1, "ignore_eos": True}, {"top_p": 1, "min_p": 0}),
         ({"logit_bias": [["ab", False], [7, 2]]}, {"logit_bias": {"97": -100, "98": -100, "7": 2}}),
     ],
 )

@@ -12,6 +12,13 @@ class Failure(Exception):
         self.param = param
 
 
+class Bug(Failure):
+    """Stands for an exception that nothing expected, whose text is not for clients."""
+
+    def __init__(self) -> None:
+        super().__init__("thinkcap failed; its log has the details")
+
+
 class Rejected(Failure):
     """The request is at fault, so trying it elsewhere would not help."""
 
@@ -50,6 +57,13 @@ class EngineLost(Failure):
 
     status = 502
     code = "upstream_unavailable"
+
+
+class BrokenStream(EngineLost):
+    """A stream stopped before its last event, or the server aborted it."""
+
+    def __init__(self, upstream: str) -> None:
+        super().__init__(f"upstream {upstream} ended a stream half way")
 
 
 class ContextFull(EngineLost):

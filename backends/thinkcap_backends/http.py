@@ -19,6 +19,12 @@ from thinkcap_backends.sse import EventDecoder
 _CONNECT_SECONDS = 4  # less than a health check waits, so that this is the cause that is named
 _POOLED_CONNECTIONS = 4  # each idle connection pins one of llama-server's threads
 _KEEP_ALIVE_SECONDS = 2  # llama-server closes one after five
+SLOWEST_READING = 4
+"""The tokens of a prompt that a very slow machine reads in a second."""
+_TOO_LONG = (
+    *("exceeds the context length", "exceeds the available context size"),
+    *("maximum context length is", "longer than the context length"),
+)
 
 
 @dataclass(frozen=True)
@@ -189,7 +195,7 @@ class Http:
         if {error.get("type"), error.get("code")} & {
             "exceed_context_size_error",
             "context_length_exceeded",
-        } or "exceeds the context length" in message:
+        } or any(words in message for words in _TOO_LONG):
             return errors.ContextExceeded(message)
         if "Context size has been exceeded" in message:
             return errors.ContextFull(f"the slots of {self.url} have overflowed their context")
@@ -268,5 +274,5 @@ def _may_be_the_handshake(error: OSError) -> bool:
 
 
 def reading_patience(prompt_tokens: int) -> float:
-    """How long one batch of a prompt may take on a very slow machine, at 4 tokens a second."""
-    return min(prompt_tokens, 2048) / 4
+    """How long one batch of a prompt may take on a very slow machine."""
+    return min(prompt_tokens, 2048) / SLOWEST_READING

@@ -29,6 +29,7 @@ COMEBACK_SECONDS = 10
 NOT_REACHED = "not reached yet"
 _CHECK_SECONDS = 1
 _RETRY_SECONDS = 0.1
+_PAUSES = (0, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4)
 
 log = structlog.get_logger()
 
@@ -258,6 +259,8 @@ class Lease:
         self._conversation = conversation
         self._resident: str | None = None
         self._lost: set[Member | None] = set()
+        self._pauses = iter(_PAUSES)
+        self._seated_at = 0
 
     def end(self) -> None:
         self.move_to(None)
@@ -302,6 +305,8 @@ class Lease:
 
     @asynccontextmanager
     async def seat(self, prompt: Sequence[int]) -> AsyncIterator[Seat]:
+        if len(prompt) > self._seated_at:  # The turn has got further, so it has new patience.
+            self._seated_at, self._pauses = len(prompt), iter(_PAUSES)
         await self.wait_for_room(len(prompt))
         async with self.engine.seat_in(self._conversation, prompt) as seat:
             yield seat
@@ -346,6 +351,10 @@ class Lease:
             self._lost.add(lost)
         if lost and not lost.problem:  # or the next turn in the queue would be sent there
             lost.set_problem(str(loss))
+        # A server whose queue is full passes its health check, and yet turns each leg away.
+        if (pause := next(self._pauses, None)) is None:
+            raise loss
+        await asyncio.sleep(pause)
         members, card = self._pool.offering(self._model), self.engine.card
         with suppress(Failure):
             return await self.acquire(

@@ -8,13 +8,13 @@ from functools import partial
 
 from thinkcap_backends.chat_route import HandedOn
 from thinkcap_backends.constraints.kinds import ClientGrammar
-from thinkcap_backends.errors import EngineError, EngineLost, Failure, Rejected
+from thinkcap_backends.errors import BrokenStream, EngineError, Failure, Loading, Rejected
 from thinkcap_backends.http import Http
 from thinkcap_backends.leg import Json, Leg, Tokens
 from thinkcap_backends.paged.engine import Layout, PagedEngine, PagedSeat
 from thinkcap_backends.paged.model import Model
-from thinkcap_backends.paged.sampling import alternatives
 from thinkcap_backends.paged.server import PagedServer
+from thinkcap_backends.sampling import alternatives
 
 _DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 _NO_CACHE = (
@@ -22,8 +22,10 @@ _NO_CACHE = (
     "start it without --disable-radix-cache"
 )
 
-Reading = Callable[[Json, Tokens], bool]
-"""Adds an event's tokens to those of its batch, and returns whether the leg has ended."""
+_FAILURES = {400: Rejected, 503: Loading}
+
+Reading = Callable[[Json, Tokens], str | None]
+"""Adds an event's tokens to those of its batch, and returns why the leg has ended, if it has."""
 
 
 class Sglang(PagedServer):
@@ -37,7 +39,7 @@ class Sglang(PagedServer):
 
     async def connect(self, name: str, model: Model) -> PagedEngine:
         info = await self.http.json("/server_info")
-        ranks = info.get("dp_size") or 1
+        ranks = max(info.get(name) or 1 for name in ("dp_size", "attn_dp_size"))
         running = info["internal_states"][0]["effective_max_running_requests_per_dp"]
         layout = Layout(
             context=info["max_req_input_len"],
@@ -87,7 +89,8 @@ class SglangEngine(PagedEngine):
                 async for events in stream:
                     tokens = Tokens([])
                     for event in events:
-                        ended |= read(event, tokens)
+                        if reason := read(event, tokens):
+                            ended = aborted or reason != "abort"
                     if tokens.ids:
                         yield tokens
                     if seat.stopping and not (ended or aborted):
@@ -99,7 +102,7 @@ class SglangEngine(PagedEngine):
                 self._aborts.add(task)
                 task.add_done_callback(self._aborts.discard)
         if not ended:
-            raise EngineLost(f"upstream {self.http.url} ended a stream half way")
+            raise BrokenStream(self.http.url)
 
     def _request(self, leg: Leg, seat: PagedSeat) -> tuple[str, Json, Reading]:
         fields, count = self._defaults | self.fields_of(leg), alternatives(leg.sampling)
@@ -122,12 +125,13 @@ class SglangEngine(PagedEngine):
             await self.http.json("/abort_request", {"rid": request_id}, pooled=False)
 
 
-def _read_completion(seat: PagedSeat, event: Json, tokens: Tokens) -> bool:
+def _read_completion(seat: PagedSeat, event: Json, tokens: Tokens) -> str | None:
     for choice in event["choices"]:
         tokens.ids += choice["token_ids"] or ()
-        return choice["finish_reason"] is not None
+        reason: str | None = choice["finish_reason"]
+        return reason
     seat.note_usage(event.get("usage") or {})
-    return False
+    return None
 
 
 class _Generation:
@@ -137,21 +141,23 @@ class _Generation:
         self._engine, self._report, self._cumulative = engine, seat.report, cumulative
         self._seen = 0
 
-    def read(self, event: Json, tokens: Tokens) -> bool:
-        meta, new = event["meta_info"], slice(self._seen, None)
+    def read(self, event: Json, tokens: Tokens) -> str | None:
+        meta, new = event["meta_info"], slice(self._seen if self._cumulative else 0, None)
         finish = meta["finish_reason"]
         if status := finish and finish.get("status_code"):
-            raise (Rejected if status == 400 else EngineError)(f"SGLang: {finish['message']}")
-        tokens.ids += event["output_ids"][new]
+            raise _FAILURES.get(status, EngineError)(f"SGLang: {finish['message']}")
+        if meta["completion_tokens"] == self._seen:  # An abort may repeat the last id.
+            new = slice(0)
+        ids = event["output_ids"][new]
+        tokens.ids += ids
+        self._seen += len(ids)
         if chosen := meta.get("output_token_logprobs"):
             for (value, token, _), top in zip(
                 chosen[new], meta["output_top_logprobs"][new], strict=True
             ):
                 others = ((other, its_value) for its_value, other, _ in top)
                 tokens.logprobs.append(self._engine.logprob(token, value, others))
-        if self._cumulative:
-            self._seen = len(event["output_ids"])
         if "cached_tokens" in meta:
             self._report.reused = meta["cached_tokens"]
             self._report.read = meta["prompt_tokens"] - meta["cached_tokens"]
-        return finish is not None
+        return str(finish["type"]) if finish else None

@@ -1,24 +1,25 @@
 """vLLM, driven over token ids."""
 
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import replace
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from thinkcap_backends.chat_route import HandedOn
-from thinkcap_backends.constraints.kinds import ClientGrammar
-from thinkcap_backends.errors import EngineError, EngineLost, Rejected
+from thinkcap_backends.constraints.kinds import ClientGrammar, Trial
+from thinkcap_backends.errors import BrokenStream, EngineError, Rejected
 from thinkcap_backends.leg import Json, Leg, Tokens
 from thinkcap_backends.paged.engine import USUAL_LARGEST_BLOCK, Layout, PagedEngine, PagedSeat
 from thinkcap_backends.paged.model import Model
 from thinkcap_backends.paged.routes import Route
-from thinkcap_backends.paged.sampling import alternatives
 from thinkcap_backends.paged.server import PagedServer
+from thinkcap_backends.sampling import alternatives, placing
 
 _MOST_SEQUENCES = 1024  # vLLM does not tell its limit, and this is the largest of its defaults.
 _CACHE_METRIC = "vllm:cache_config_info"
-_PROOF = "~"
+_MOST_BIASES = 1000  # With over 1,024 its GPU worker dies, and our own bans need the rest.
+_NOT_WITH_DRAFTS = frozenset(["min_p", "logit_bias"])
 _PLACES_KEPT = 256
 _NO_CACHE = (
     "vLLM keeps no cache, so every cut reads the whole turn again: "
@@ -61,16 +62,41 @@ class VllmEngine(PagedEngine):
     """The last ids after which a grammar is known to hold. None if one holds everywhere."""
 
     async def learn_habits(self) -> None:
-        """Two requests for one token show whether the server has a reasoning parser."""
+        """Requests for one token show whether the server has a reasoning parser, or drafts."""
         seat, ids = PagedSeat(self, Route()), self.model.files.encode("a")
         if not await self._holds_a_grammar(Leg(ids, 1), seat):
             self._places_that_hold = set()
         if seat.report.reused is None:
             self.layout = replace(self.layout, notes=(_NO_COUNTS,))
-        with suppress(Rejected):
-            body = {"model": self.card.name, "prompt": ids, "max_tokens": 1}
-            await self.http.json("/v1/completions", body | {"thinking_token_budget": 1})
-            self._has_budget = True
+        body = {"model": self.card.name, "prompt": ids, "max_tokens": 1}
+        self._has_budget = await self._takes(body | {"thinking_token_budget": 1})
+        if not await self._takes(body | {"logit_bias": {"0": 1}}):
+            self.honoured -= _NOT_WITH_DRAFTS
+
+    async def _takes(self, body: Json) -> bool:
+        try:
+            await self.http.json("/v1/completions", body)
+        except Rejected:
+            return False
+        return True
+
+    def sampling_of(self, leg: Leg) -> Json:
+        if "logit_bias" not in self.honoured:
+            leg = self._without_biases(leg)
+        fields = super().sampling_of(leg) | self.own_fields_of(leg.sampling)
+        for name, ours in (("logit_bias", len(leg.banned)), ("allowed_token_ids", 0)):
+            tokens = fields.get(name)
+            if isinstance(tokens, list | dict) and len(tokens) - ours > _MOST_BIASES:
+                raise Rejected(f"{name}: vLLM takes at most {_MOST_BIASES} tokens", param=name)
+        return fields
+
+    def _without_biases(self, leg: Leg) -> Leg:
+        """Under speculative decoding, vLLM takes a ban only as a word."""
+        kept = {name: its for name, its in leg.sampling.items() if name not in _NOT_WITH_DRAFTS}
+        words = kept.get("bad_words") or []
+        if leg.banned and isinstance(words, list):
+            kept["bad_words"] = [*words, *(self.card.vocabulary.text([t]) for t in leg.banned)]
+        return replace(leg, banned=(), sampling=kept)
 
     def chat_fields(self, request: HandedOn) -> Json:
         grammar = request.grammar and self.compile(ClientGrammar(request.grammar))
@@ -90,7 +116,7 @@ class VllmEngine(PagedEngine):
         seat.report.include(aside.report)
 
     def _body(self, leg: Leg) -> Json:
-        body = self.fields_of(leg) | self.own_fields_of(leg.sampling)
+        body = self.fields_of(leg)
         if leg.grammar:
             body["structured_outputs"] = {"grammar": leg.grammar}
         usage = {"include_usage": True}
@@ -108,7 +134,7 @@ class VllmEngine(PagedEngine):
                 for event in events:
                     for choice in event["choices"]:
                         tokens.ids += choice["token_ids"]
-                        ended = bool(choice.get("finish_reason"))
+                        ended = choice.get("finish_reason") not in (None, "abort")
                         if count:
                             tokens.logprobs += self._logprobs(choice, count)
                     if usage := event.get("usage"):
@@ -118,7 +144,7 @@ class VllmEngine(PagedEngine):
                 if seat.stopping and not ended:
                     return
         if not ended:
-            raise EngineLost(f"upstream {self.http.url} ended a stream half way")
+            raise BrokenStream(self.http.url)
 
     def _logprobs(self, choice: Json, count: int) -> Iterator[Json]:
         given = choice["logprobs"]
@@ -142,10 +168,9 @@ class VllmEngine(PagedEngine):
         return False
 
     async def _holds_a_grammar(self, leg: Leg, seat: PagedSeat) -> bool:
-        own = self.own_fields_of(leg.sampling)
-        proof = Leg(leg.ids, 1, grammar=f'root ::= "{_PROOF}"', sampling=own)
+        proof = Leg(leg.ids, 1, grammar=f'root ::= "{Trial.text}"', sampling=placing(leg.sampling))
         made = [token async for tokens in self._complete(proof, seat) for token in tokens.ids]
-        return self.card.vocabulary.text(made) == _PROOF
+        return self.card.vocabulary.text(made) == Trial.text
 
     async def _chat(self, leg: Leg, seat: PagedSeat) -> AsyncGenerator[Tokens, None]:
         """The chat route takes ids too, and can be told that no thinking is to come.
@@ -174,6 +199,8 @@ class VllmEngine(PagedEngine):
                 f"the reasoning parser of {self.http.url} keeps a grammar from holding here: "
                 "start vLLM without --reasoning-parser, which thinkcap does not need"
             )
+        if choice["finish_reason"] == "abort":
+            raise BrokenStream(self.http.url)
         seat.note_usage(usage)
         ids = await self.tokenize([choice["message"]["content"]], continues=True)
         ending = [min(self.card.vocabulary.ends)] if choice["finish_reason"] == "stop" else []

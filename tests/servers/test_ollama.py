@@ -3,7 +3,8 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from tests import puppet
-from tests.engines import fetch
+from tests.engines import fetch, wait_for
+from tests.puppet import MARKERS, TURN
 from tests.scripts import REPLY, long_thought, text
 from tests.servers.conftest import started
 from tests.servers.scripts import FOR_OLLAMA, GO_TEMPLATE, THOUGHT
@@ -44,6 +45,27 @@ def test_a_model_that_would_be_unloaded_at_once_is_kept_for_its_turn(before, ent
     known = loads(server)
     assert proxy.ask(30).thought == text(THOUGHT[:30]) + CLOSING
     assert loads(server) == known > 0
+
+
+def test_a_model_that_shares_its_weights_with_a_loaded_one_is_served(servers, before):
+    server = servers("ollama")
+    proxy = before(server)
+    proxy.ask(5)
+    fetch(server.url + "/api/copy", {"source": "puppet", "destination": "twin"})
+    try:
+        wait_for(lambda: len(proxy.pool.models) == 2)
+        reply = proxy.chat(model="twin", reasoning_budget_tokens=5, temperature=0)
+        assert reply.json["choices"][0]["message"]["content"] == REPLY
+    finally:
+        fetch(server.url + "/api/delete", {"model": "twin"}, method="DELETE")
+
+
+def test_a_token_that_comes_too_often_for_ollama_is_no_failure(before, enter, tmp_path):
+    server = enter(started("ollama", tmp_path))
+    stuck = {"chains": [[TURN, "<think>", " on", " on"]], "markers": [*MARKERS, " on"]}
+    add(server, tmp_path, "puppet", stuck | {"arch": "qwen3"})
+    result = before(server).ask(150, thinkcap={"loop": False})
+    assert (result.thought, result.answer) == (" on" * 150 + CLOSING, REPLY)
 
 
 def test_the_context_can_be_raised(before, enter, tmp_path):

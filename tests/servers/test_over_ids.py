@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import islice
 
+import openai
 import pytest
 
 from tests import scripts
@@ -18,6 +19,8 @@ from tests.servers.test_all import FORMAT, is_a_verdict, letters
 from tests.test_budget import CLOSING
 from tests.test_confidence import ASKED
 from thinkcap.commands.cli import main
+from thinkcap_backends.errors import Rejected
+from thinkcap_backends.http import Http
 
 INSERTED = len(CLOSING) + 3
 
@@ -90,6 +93,53 @@ def test_the_models_default_sampling_applies(over_ids, budget):
 def test_a_ban_holds(over_ids):
     result = over_ids.ask(5, messages=ask(SIGN), tools=[WEATHER], tool_choice="none")
     assert (result.calls, "<tool_call>" in result.answer) == ([], False)
+
+
+@pytest.mark.parametrize("mode", ["auto", "native"])
+def test_more_biases_than_a_gpu_worker_survives_are_refused(servers, before, mode):
+    reply = before(servers("vllm"), "--mode", mode).chat(logit_bias=dict.fromkeys(range(1001), 1))
+    assert (reply.status, reply.json["error"]["param"]) == (400, "logit_bias")
+
+
+def test_a_ban_holds_on_a_vllm_that_takes_no_bias(servers, before, monkeypatch):
+    """Speculative decoding, which refuses these fields, needs kernels that run only on a GPU."""
+    send = Http._send
+
+    async def speculating(http, path, body, *rest):
+        if body and (body.get("logit_bias") or body.get("min_p")):
+            raise Rejected("not yet supported with speculative decoding")
+        return await send(http, path, body, *rest)
+
+    monkeypatch.setattr(Http, "_send", speculating)
+    body = {"messages": ask(SIGN), "tools": [WEATHER], "tool_choice": "none", "min_p": 0.05}
+    result = before(servers("vllm")).ask(5, **body, thinkcap={"loop": False}, max_tokens=99)
+    assert (result.calls, "<tool_call>" in result.answer) == ([], False)
+    assert result.report["warning"] == "this engine cannot honour min_p"
+
+
+def test_every_leg_of_a_salted_turn_uses_its_own_cache(over_ids, monkeypatch):
+    send, salts = Http._send, []
+
+    async def noting(http, path, body, *rest):
+        if body and body.get("stream"):
+            salts.append(body.get("cache_salt"))
+        return await send(http, path, body, *rest)
+
+    monkeypatch.setattr(Http, "_send", noting)
+    assert over_ids.ask("auto", cache_salt="ours").report["probes"]
+    assert is_a_verdict(over_ids.ask(5, cache_salt="ours", response_format=FORMAT).answer)
+    warm_up = {"messages": QUESTION, "max_tokens": 0, "cache_salt": "ours"}
+    assert over_ids.post("/v1/messages", warm_up).status == 200
+    assert set(salts) == {"ours"}
+
+
+def test_an_answer_that_sglang_aborts_is_an_error(servers, before):
+    server = servers("sglang")
+    with before(server).create(0, stream=True, response_format=letters(3000)) as stream:
+        assert len(list(islice(stream, 5))) == 5
+        fetch(server.url + "/abort_request", {"abort_all": True})
+        with pytest.raises(openai.APIError, match="half way"):
+            list(stream)
 
 
 def test_a_clients_grammar_is_read_as_llama_cpp_reads_it(over_ids):

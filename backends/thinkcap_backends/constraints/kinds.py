@@ -61,7 +61,7 @@ class Trial:
     """A grammar that the engine must check in full, though it allows nothing but `text`."""
 
     compiled: Compiled
-    text: str
+    text: str = "~"
 
 
 Constraint = AnyText | Schema | ClientGrammar | Choice | OpenCall | Trial

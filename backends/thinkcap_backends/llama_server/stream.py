@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
-from thinkcap_backends.errors import EngineLost
+from thinkcap_backends.errors import BrokenStream
 from thinkcap_backends.http import reading_patience
 from thinkcap_backends.leg import Json, LegReport, Tokens
 from thinkcap_backends.llama_server.drain import Brake, Drain
@@ -74,7 +74,7 @@ class Stream:
                 else:
                     lasts = self._engine.traffic.lasts(left) and not self.ends_soon
                     ticket.set_busy(lasts or self._unread > _TWO_BATCHES)
-        raise EngineLost(f"upstream {client.http.url} ended a stream half way")
+        raise BrokenStream(client.http.url)
 
     async def _decode(self, events: list[Json]) -> Tokens:
         tokens = Tokens([])

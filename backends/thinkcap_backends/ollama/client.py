@@ -7,15 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from thinkcap_backends.errors import Rejected
-from thinkcap_backends.http import Http
+from thinkcap_backends.http import SLOWEST_READING, Http
 from thinkcap_backends.leg import Json
 from thinkcap_backends.protocol import Chat
+from thinkcap_backends.sampling import alternatives
 
 PENALTIES = ("repeat_penalty", "repeat_last_n", "presence_penalty", "frequency_penalty")
 SAMPLING = ("temperature", "top_k", "top_p", "min_p", "seed", *PENALTIES)
-MOST_ALTERNATIVES = 20
 _LEVELS = {"minimal": "low", "low": "low", "medium": "medium"}
-_SLOWEST_READING = 4  # In tokens a second. Ollama reports no progress.
 
 
 @dataclass(frozen=True)
@@ -44,9 +43,9 @@ class Client:
     ) -> AsyncGenerator[list[Json], None]:
         body: Json = self._body(fields) | {"stream": True}
         body["options"] |= {name: sampling[name] for name in SAMPLING if name in sampling}
-        if count := sampling.get("n_probs"):
-            body |= {"logprobs": True, "top_logprobs": min(count, MOST_ALTERNATIVES)}
-        patience = self.load_seconds + prompt_tokens / _SLOWEST_READING
+        if count := alternatives(sampling):
+            body |= {"logprobs": True, "top_logprobs": count}
+        patience = self.load_seconds + prompt_tokens / SLOWEST_READING  # It reports no progress.
         return self.http.events(path, body, patience=patience, queued=True, field=b"")
 
     def chat_fields(self, chat: Chat) -> Json:

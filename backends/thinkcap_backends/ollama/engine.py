@@ -7,7 +7,7 @@ from contextlib import aclosing, asynccontextmanager
 from typing import Any
 
 from thinkcap_backends.constraints.kinds import Compiled, Constraint
-from thinkcap_backends.errors import ContextExceeded, EngineLost
+from thinkcap_backends.errors import BrokenStream, ContextExceeded
 from thinkcap_backends.leg import Json, Leg, LegReport, Tokens
 from thinkcap_backends.ollama.chat_route import OwnChat
 from thinkcap_backends.ollama.client import PENALTIES, SAMPLING, Client
@@ -90,7 +90,9 @@ class _Seat:
                 raise
             final = {"done_reason": "length", "eval_count": limit}  # Our count was a little low.
         if final is None:
-            raise EngineLost(f"upstream {model.card.device} ended a stream half way")
+            if made and not leg.grammar:  # Ollama gives up when a token comes 30 times in a row.
+                return
+            raise BrokenStream(model.card.device)
         # The tokens of one character come as one piece, so only now is the count known.
         uncounted = final.get("eval_count", 0) - made
         if final.get("done_reason") == "length":

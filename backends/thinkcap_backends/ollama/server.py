@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import re
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -16,7 +17,7 @@ from thinkcap_backends.server import Server, UpstreamOptions
 from thinkcap_backends.text_mode import vocabulary_of
 
 _LEAST_STAY = 30  # In seconds. A model has to outlast the pause between two legs.
-_FIRST_WITH_PENALTIES = (0, 30)
+_FIRST_ON_LLAMA_SERVER = (0, 30)  # Since then it has penalties, and hides control tokens.
 # A template is searched for this name, to see whether it takes an effort.
 _TAKES_EFFORT = "{{/* reasoning_effort */}}"
 
@@ -63,6 +64,21 @@ class Ollama(Server):
     async def _running(self) -> dict[str, Json]:
         return {model["name"]: model for model in (await self.http.json("/api/ps"))["models"]}
 
+    async def _runner_of(self, name: str) -> Json | None:
+        """Models with the same weights share one, under the name of whichever was loaded first."""
+        running = await self._running()
+        if name in running:
+            return running[name]
+        weights = await self._weights_of(name)
+        for other, runner in running.items():
+            if await self._weights_of(other) == weights:
+                return runner
+        return None
+
+    async def _weights_of(self, name: str) -> list[str]:
+        shown = await self.http.json("/api/show", {"model": name})
+        return re.findall("^FROM .+", shown["modelfile"], re.MULTILINE)
+
     async def _connect(self, name: str, digest: str) -> Engine:
         shown = await self.http.json("/api/show", {"model": name, "verbose": True})
         info, able = shown.get("model_info") or {}, shown.get("capabilities", ())
@@ -79,6 +95,7 @@ class Ollama(Server):
         )
         client, context = await self._load(client)
         counter = await asyncio.to_thread(Counter, info)
+        on_llama_server = self._version >= _FIRST_ON_LLAMA_SERVER
         card = ModelCard(
             name=name,
             fingerprint=hashlib.sha256(digest.encode()).hexdigest(),
@@ -89,15 +106,14 @@ class Ollama(Server):
             mode="text",
             senses=frozenset({"vision"}.intersection(able)),
             jinja=False,
-            shows_control=True,
+            shows_control=not on_llama_server,
         )
-        penalizes = self._version >= _FIRST_WITH_PENALTIES
-        return OllamaModel(client, card, counter, options.slots or 1, penalizes)
+        return OllamaModel(client, card, counter, options.slots or 1, penalizes=on_llama_server)
 
     async def _load(self, client: Client) -> tuple[Client, int]:
         """Only a loaded model shows its context, and how long Ollama means to keep it."""
         await client.load()
-        running = (await self._running()).get(client.model)
+        running = await self._runner_of(client.model)
         if running and (client.keep_alive or _seconds_left(running) > _LEAST_STAY):
             return client, running["context_length"]
         if client.keep_alive:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from thinkcap_backends.chat_route import HandedOn
 from thinkcap_backends.conversation import Conversation
 from thinkcap_backends.leg import Json, Leg
-from thinkcap_backends.paged import sampling
 from thinkcap_backends.paged.engine import PagedEngine
+from thinkcap_backends.sampling import alternatives
 
-_TEMPLATE_SWITCHES = ("continue_final_message", "add_generation_prompt")
+_SWITCHES = ("continue_final_message", "add_generation_prompt", "ignore_eos")
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,9 @@ class OwnChat:
     def _body(self, request: HandedOn) -> Json:
         engine, given = self.engine, request.sampling
         body = {
-            **sampling.translated(Leg((), 0, sampling=given), engine.model.files.encode),
             **engine.own_fields_of(given),
-            **{name: bool(given[name]) for name in _TEMPLATE_SWITCHES if name in given},
+            **engine.sampling_of(Leg((), 0, sampling=given)),
+            **{name: bool(given[name]) for name in _SWITCHES if name in given},
             "messages": list(map(_with_both_names, request.messages)),
             "chat_template_kwargs": request.variables,
             "stop": request.stop,
@@ -48,7 +48,7 @@ class OwnChat:
         # Only the server knows how many tokens the media take, and so what is left of the context.
         if not request.fills_context:
             body["max_tokens"] = request.max_tokens
-        if count := sampling.alternatives(given):
+        if count := alternatives(given):
             body |= {"logprobs": True, "top_logprobs": count}
         if request.tools:
             body |= {"tools": request.tools, "tool_choice": request.tool_choice}
@@ -66,7 +66,10 @@ def _with_both_names(message: Json) -> Json:
 
 
 def _as_llama_cpp_has_it(chunk: Json) -> Json:
-    for delta in (choice["delta"] for choice in chunk.get("choices", ())):
+    for choice in chunk.get("choices", ()):
+        if choice.get("finish_reason") == "abort":  # The reply is not whole, so it has not ended.
+            choice["finish_reason"] = None
+        delta = choice["delta"]
         delta["reasoning_content"] = delta.get("reasoning") or delta.get("reasoning_content")
         for call in delta.get("tool_calls") or ():
             call["function"] = {k: v for k, v in call["function"].items() if v is not None}

@@ -12,7 +12,7 @@ from thinkcap_backends.constraints.kinds import Compiled, Constraint, Trial
 from thinkcap_backends.conversation import Conversation
 from thinkcap_backends.gbnf.compiler import compile_gbnf
 from thinkcap_backends.gbnf.xgrammar import for_xgrammar
-from thinkcap_backends.http import Http
+from thinkcap_backends.http import SLOWEST_READING, Http
 from thinkcap_backends.leg import Json, Leg, LegReport, Tokens
 from thinkcap_backends.paged import sampling
 from thinkcap_backends.paged.model import Model
@@ -22,7 +22,6 @@ from thinkcap_backends.sampling import beyond
 
 USUAL_LARGEST_BLOCK = 128
 _QUICK_CHARACTERS = 2048  # Handing less than this to a thread takes longer than the work.
-_SLOWEST_READING = 4  # In tokens a second. These servers report no progress.
 _OPENING_TOKENS = 1024
 
 
@@ -46,6 +45,7 @@ class PagedEngine(Engine):
 
     refuses_bad_grammars = True
     swaps_conversations = False
+    honoured = sampling.HONOURED
     most_stop_texts: int
     own_fields: tuple[str, ...]
     """Request fields that only this server knows, and that go to it as they are."""
@@ -90,10 +90,7 @@ class PagedEngine(Engine):
         return compiled and replace(compiled, grammar=for_xgrammar(compiled.grammar, special))
 
     def unhonoured(self, fields: Mapping[str, Any]) -> list[str]:
-        left_out = beyond(fields, [*sampling.HONOURED, *self.own_fields])
-        if fields.get("n_probs", 0) > sampling.MOST_ALTERNATIVES:
-            left_out.append(f"top_logprobs above {sampling.MOST_ALTERNATIVES}")
-        return left_out
+        return beyond(fields, [*self.honoured, *self.own_fields])
 
     def seat(self, prompt: Sequence[int]) -> AbstractAsyncContextManager[Seat]:
         return self.seat_in(None, prompt)
@@ -115,15 +112,19 @@ class PagedEngine(Engine):
     def chat_fields(self, request: HandedOn) -> Json:
         """The model, the budget and the grammar, as this server's chat route spells them."""
 
+    def sampling_of(self, leg: Leg) -> Json:
+        return sampling.translated(leg, self.model.files.encode)
+
     def fields_of(self, leg: Leg) -> Json:
         """The sampling fields and the stops, under the names that both servers use."""
         special = self.card.vocabulary.special_ids
         texts = [text for text in leg.stop if text not in special]
-        # These servers would make an end token and go on, but the turn ends when it sees one.
+        # With their own `ignore_eos`, these servers make an end token and go on, but the turn
+        # ends when it sees one. SGLang would also ignore the stops.
         if leg.sampling.get("ignore_eos"):
             leg = replace(leg, banned=(*leg.banned, *self.card.vocabulary.ends))
         return {
-            **sampling.translated(leg, self.model.files.encode),
+            **self.sampling_of(leg),
             # The markers come first. The turn finds a client's stop string by itself, too.
             "stop": texts[: self.most_stop_texts],
             "stop_token_ids": [special[text] for text in leg.stop if text in special],
@@ -140,7 +141,7 @@ class PagedEngine(Engine):
         return self.http.events(
             path,
             body | {"stream": True},
-            patience=prompt_tokens / _SLOWEST_READING,
+            patience=prompt_tokens / SLOWEST_READING,  # These servers report no progress.
             headers=route.headers,
             queued=True,
         )

@@ -15,7 +15,7 @@ from thinkcap.runtime.metrics import Metrics
 from thinkcap.runtime.run import Run
 from thinkcap.runtime.usage import Tokens
 from thinkcap.turn.transitions import Turn
-from thinkcap_backends.errors import Failure
+from thinkcap_backends.errors import Bug, Failure
 
 _LONGEST_NAME = 200  # Until an engine is found, the model's name is whatever the client sent.
 
@@ -54,7 +54,7 @@ class Activity:
         if task.cancelled():
             ended = _ended(run, "abandoned")
         elif error := task.exception():
-            failure = error if isinstance(error, Failure) else Failure("the log has the details")
+            failure = error if isinstance(error, Failure) else Bug()
             ended = replace(_ended(run, failure.code), trouble=Trouble.of(failure))
         else:
             ended = _ended(run, None)

@@ -17,9 +17,9 @@ from thinkcap_backends.errors import EngineError, EngineLost, Rejected
 from thinkcap_backends.leg import Leg
 from thinkcap_backends.pool import Lease
 from thinkcap_backends.protocol import Seat, ShowsProgress
+from thinkcap_backends.sampling import placing
 
 _MOST_EMPTY_LEGS = 20
-_PROOF = "~"
 _NO_PROBABILITIES = (
     "the thinking cannot end early, because the engine makes up the probabilities of drafted "
     "tokens: update it, or switch off speculative decoding"
@@ -61,7 +61,7 @@ class Driver:
     async def run(self) -> None:
         turn = self._turn
         grammar = None if self._resumed else turn.brief.grammar
-        trial = None if grammar is None else turn.brief.compile(Trial(Compiled(grammar), _PROOF))
+        trial = None if grammar is None else turn.brief.compile(Trial(Compiled(grammar)))
         while not turn.finish:
             try:
                 async with self._lease.seat(turn.ids) as seat:
@@ -153,12 +153,12 @@ class Driver:
         servers ignore a broken grammar, so the token that they make has to prove it.
         """
         ids = self._turn.ids[:-1] or self._turn.ids
-        leg = self._placed(Leg(ids, 1, grammar=grammar))
+        leg = self._placed(Leg(ids, 1, grammar=grammar, sampling=placing(self._sampling)))
         self.ledger.begin(after_cut=False)
         engine = self._lease.engine
         try:
             made = [token async for tokens in seat.generate(leg) for token in tokens.ids]
-            holds = engine.refuses_bad_grammars or engine.card.vocabulary.text(made) == _PROOF
+            holds = engine.refuses_bad_grammars or engine.card.vocabulary.text(made) == Trial.text
         except Rejected:
             holds = False
         self.ledger.end(seat.report, len(ids), 0)

@@ -22,7 +22,7 @@ from thinkcap.policies.deadline import Deadline
 from thinkcap.runtime.setup import Setup
 from thinkcap.turn.limits import Limits
 from thinkcap_backends.chat_route import ChatRoute, HandedOn
-from thinkcap_backends.errors import EngineLost
+from thinkcap_backends.errors import BrokenStream
 from thinkcap_backends.leg import Json
 from thinkcap_backends.pool import Lease
 from thinkcap_backends.protocol import Chat, Engine
@@ -85,7 +85,7 @@ class NativeTurn:
                 if wanted and await self._route.cut(chunks[0]["id"]):
                     self._outcome.ended_by = wanted
         if not self._finished:
-            raise EngineLost(f"upstream {engine.card.device} ended a stream half way")
+            raise BrokenStream(engine.card.device)
         if limits.grace or limits.floor or (deadline and not self._route.can_cut):
             self._outcome.warning = "grace, min_tokens or the deadline could not be handed on"
         await self._count_thinking(limits)

@@ -7,16 +7,18 @@ from typing import Any
 
 from thinkcap_backends.leg import Json, Leg
 from thinkcap_backends.protocol import Seat
+from thinkcap_backends.sampling import placing
 
 _GREEDY = {"temperature": 0, "samplers": ["temperature"], "mirostat": 0, "n_probs": 1}
-_PART_OF_THE_MODEL = ("lora", "logit_bias")
 
 
 async def probe(
     seat: Seat, leg: Leg, sampling: Mapping[str, Any]
 ) -> tuple[list[int], list[float] | None]:
     """The ids that the model writes, and their log probabilities unless those are made up."""
-    kept = {name: sampling[name] for name in _PART_OF_THE_MODEL if name in sampling}
+    kept = placing(sampling)
+    if "logit_bias" in sampling:  # What the answer may not say, the probe may not either.
+        kept["logit_bias"] = sampling["logit_bias"]
     ids: list[int] = []
     entries: list[Json] = []
     async with aclosing(seat.generate(replace(leg, sampling=kept | _GREEDY))) as stream:

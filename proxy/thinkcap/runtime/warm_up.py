@@ -6,11 +6,13 @@ from thinkcap.core.events import Outcome
 from thinkcap.runtime.setup import Setup
 from thinkcap_backends.leg import Leg
 from thinkcap_backends.pool import Lease
+from thinkcap_backends.sampling import placing
 
 
 async def warm_up(setup: Setup, ids: list[int], lease: Lease) -> Outcome:
     """An engine has to make one token, which it never commits and which we drop."""
-    leg = Leg(ids, 1, opens=True, forks=setup.profile.forks.find(ids))
+    sampling = placing(setup.request.sampling)
+    leg = Leg(ids, 1, sampling=sampling, opens=True, forks=setup.profile.forks.find(ids))
     async with lease.seat(ids) as seat, aclosing(seat.generate(leg)) as stream:
         async for _ in stream:
             pass

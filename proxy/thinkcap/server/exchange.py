@@ -16,7 +16,7 @@ from thinkcap.runtime.activity import Activity
 from thinkcap.runtime.run import Run
 from thinkcap.runtime.service import Service
 from thinkcap.server.outlet import Outlet, StreamOutlet
-from thinkcap_backends.errors import Failure
+from thinkcap_backends.errors import Bug, Failure
 
 PING_SECONDS = 8.0
 STREAM_HEADERS = {
@@ -127,4 +127,4 @@ def _failure_of(task: asyncio.Task[None]) -> Failure | None:
     if error is None or isinstance(error, Failure):
         return error
     log.error("a turn failed", exc_info=error)
-    return Failure("thinkcap failed; its log has the details")
+    return Bug()

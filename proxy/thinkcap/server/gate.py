@@ -12,7 +12,7 @@ from thinkcap.runtime.metrics import Metrics
 from thinkcap.server.access import Access
 from thinkcap.server.exchange import json_response
 from thinkcap.server.passthrough import is_web_ui
-from thinkcap_backends.errors import Failure
+from thinkcap_backends.errors import Bug, Failure
 
 _PROBES = ("/health", "/v1/health", "/ready")
 _PUBLIC = (*_PROBES, "/thinkcap", "/thinkcap/")  # The page holds no data, and asks for a key.
@@ -73,7 +73,7 @@ class Gate:
             raise
         except Exception:
             log.exception("a request failed")
-            return _refusal(http, Failure("thinkcap failed; its log has the details"))
+            return _refusal(http, Bug())
 
 
 def _preflight(http: web.Request) -> web.Response:
