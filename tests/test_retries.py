@@ -23,7 +23,7 @@ LONG = {"reasoning_budget": 2500}
 
 
 def thinking_spent(proxy):
-    return sum(own["thinking"] for own in proxy.app.activity.usage.values())
+    return sum(own.usage["thinking"] for own in proxy.app.activity.histories.values())
 
 
 def abandon(proxy, headers=None, **fields):
