@@ -8,6 +8,7 @@ import sys
 import time
 import venv
 from dataclasses import dataclass
+from pathlib import Path
 
 import aiohttp
 import psutil
@@ -64,6 +65,15 @@ def litellm(upstream, folder):
     return engines.Process(
         command, "/health/liveliness", env={"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
     )
+
+
+def installed(folder):
+    """The command as `pip install .` leaves it. Beside the test tools, its libraries load more."""
+    root, home = Path(__file__).parent.parent, folder / "installed"
+    venv.create(home, with_pip=True)
+    pip = [home / "bin/pip", "install", "--quiet", "--constraint", root / "requirements.lock"]
+    subprocess.run([*pip, root], check=True)
+    return home / "bin/thinkcap"
 
 
 def cpu_seconds(server):
