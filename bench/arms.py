@@ -45,8 +45,7 @@ def litellm(upstream, folder):
     home = engines.CACHE / "litellm"
     if not (home / "bin/litellm").exists():
         print("Installing LiteLLM in an environment of its own, once.", file=sys.stderr)
-        venv.create(home, with_pip=True)
-        subprocess.run([home / "bin/pip", "install", "--quiet", "litellm[proxy]"], check=True)
+        _install_apart(home, "litellm[proxy]")
     target = {"model": "openai/puppet", "api_base": upstream.url + "/v1", "api_key": "none"}
     config = {
         "model_list": [{"model_name": "puppet", "litellm_params": target}],
@@ -67,13 +66,16 @@ def litellm(upstream, folder):
     )
 
 
-def installed(folder):
-    """The command as `pip install .` leaves it. Beside the test tools, its libraries load more."""
+def plain_install(folder):
+    """A Python with only `pip install .`. Beside the test tools, our libraries load more."""
     root, home = Path(__file__).parent.parent, folder / "installed"
+    _install_apart(home, "--constraint", root / "requirements.lock", root)
+    return home / "bin/python"
+
+
+def _install_apart(home, *arguments):
     venv.create(home, with_pip=True)
-    pip = [home / "bin/pip", "install", "--quiet", "--constraint", root / "requirements.lock"]
-    subprocess.run([*pip, root], check=True)
-    return home / "bin/thinkcap"
+    subprocess.run([home / "bin/pip", "install", "--quiet", *arguments], check=True)
 
 
 def cpu_seconds(server):

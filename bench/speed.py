@@ -182,11 +182,11 @@ class Bench:
 
     def footprint(self):
         model, _ = arms.endless_puppet(self.folder, filler=128_000 - len(self.vocabulary))
-        command = [arms.installed(self.folder), "serve", "--upstream"]
+        python = arms.plain_install(self.folder)
         with arms.llama_server(model, slots=8, context=512) as direct:
             for turn in range(self.rounds):
                 start = time.perf_counter()
-                with engines.Process([*command, direct.url], "/ready") as ours:
+                with engines.thinkcap("--upstream", direct.url, python=python) as ours:
                     self.add(
                         "seconds to ready, 128,000 in vocabulary",
                         "thinkcap",

@@ -148,5 +148,5 @@ def python_server(model, context=4096):
     return Process(command + flags, ready="/v1/models")
 
 
-def thinkcap(*flags, ready="/ready", env=None):
-    return Process([sys.executable, "-m", "thinkcap", "serve", *flags], ready=ready, env=env)
+def thinkcap(*flags, ready="/ready", env=None, python=sys.executable):
+    return Process([python, "-m", "thinkcap", "serve", *flags], ready=ready, env=env)
