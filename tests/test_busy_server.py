@@ -1,5 +1,6 @@
 """Several clients at once, on servers that share a context, swap models or serve other weights."""
 
+import asyncio
 import json
 import resource
 import shutil
@@ -19,6 +20,7 @@ from tests.test_live_cut import endless
 from tests.workloads import system, user
 from thinkcap.dialects import wire
 from thinkcap_backends import pool, residents
+from thinkcap_backends.llama_server.client import Client
 from thinkcap_backends.llama_server.seat import ServerSeat
 
 
@@ -120,6 +122,37 @@ def test_six_clients_with_one_system_prompt_on_four_shared_slots(serve_upstream)
             assert_clean_cut(proxy.ask(budget + number, messages=chat), budget + number)
 
     at_once(client, range(6))
+
+
+@pytest.mark.parametrize("slots", [2, None], ids=["two slots", "unified cache"])
+@pytest.mark.parametrize("question", ["same", "other"])
+def test_a_short_leg_does_not_overtake_a_request_that_is_slow_to_arrive(
+    serve_one, monkeypatch, slots, question
+):
+    proxy, events = serve_one(long_thought(), slots=slots), Client.events
+    sent, arrived = asyncio.Event(), asyncio.Event()
+
+    def ask(budget, content):
+        return proxy.ask(budget, messages=[system(200), {"role": "user", "content": content}])
+
+    async def arrive_between_the_legs(client, path, body, patience):
+        if not sent.is_set():
+            sent.set()
+            await asyncio.sleep(0.3)
+        elif body["n_predict"] > 1:
+            await arrived.wait()
+        async for batch in events(client, path, body, patience):
+            if body["n_predict"] > 1:
+                arrived.set()
+            yield batch
+
+    ask(1, "same")
+    monkeypatch.setattr(Client, "events", arrive_between_the_legs)
+    with ThreadPoolExecutor() as threads:
+        slow = threads.submit(ask, 2000, "same")
+        wait_for(sent.is_set)
+        assert_clean_cut(ask(5, question), 5)
+        assert_clean_cut(slow.result(), 2000)
 
 
 def test_a_server_that_does_not_choose_slots_by_similarity(serve_upstream):

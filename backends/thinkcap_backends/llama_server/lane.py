@@ -29,6 +29,8 @@ class Lane:
         """Turns whose prompt is so like this one that the server may mix up their slots."""
         self.greedy = False
         """The same prompt would give the same thought."""
+        self.first_leg = 0
+        """About how many tokens its first leg will make. A primer may be sent before that."""
         self.limit = self.left = 0
         """The tokens that its latest leg asked for, and how many of them are still to come."""
         self.open_ended = False
@@ -38,6 +40,8 @@ class Lane:
         self.running = self.starting = False
         self.sent_at = self.started_at = self.ended_at = -math.inf
         """When its latest leg was sent, was seen to start, and ended."""
+        self.busy_until = -math.inf
+        """By the server's own timings, that leg cannot have ended before this."""
         self.crossed_at = -math.inf
         """When another turn's leg last started."""
 

@@ -64,7 +64,9 @@ class OwnSlots:
                 if cheap or holds_up or time.monotonic() >= give_up_at:
                     lane.slot = slot
                     return slot
-            if not exposed:
+            # A short leg could be over before another request arrives, and lose its slot to that.
+            overtakes = not lasts and any(other.starting and other.slot is None for other in others)
+            if not (exposed or overtakes):
                 return None
             if None in held and time.monotonic() > self._asked_at + _PATIENCE_SECONDS:
                 await self._locate()

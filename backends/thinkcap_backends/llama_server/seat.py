@@ -99,6 +99,7 @@ class ServerSeat:
         if self._pacing:
             return []
         engine, reports, used = self._engine, [], None
+        self._lane.first_leg = min(leg.horizon or leg.limit, LONGEST_LEG)
         if engine.habits.checkpoints:
             # An older server's chat route leaves none there, and a primer that it has already
             # cached would crash it.
@@ -231,6 +232,7 @@ class ServerSeat:
         timings = final["timings"]
         self._lane.slot = final["id_slot"]
         self._lane.held = timings["cache_n"] + timings["prompt_n"] + final["tokens_predicted"] - 1
+        self._lane.busy_until += (timings["prompt_ms"] + timings["predicted_ms"]) / 1e3
         self._only_prompt = final["tokens_predicted"] == 1
         self.report.timings = timings
         self.report.reused, self.report.read = timings["cache_n"], timings["prompt_n"]

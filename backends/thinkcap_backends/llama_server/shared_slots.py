@@ -76,15 +76,18 @@ class SharedSlots:
     def _may_join(self, lane: Lane, limit: int, pace: float) -> bool:
         if any(rival.exposed for rival in lane.rivals):
             return False
-        # The cache in RAM drops a state that is the beginning of another, so two turns with the
-        # same thought must never be between legs at the same time.
+        # A short leg could be over before a rival's request arrives, and lose its slot to that.
+        if limit * pace < ARRIVAL_SECONDS and any(rival.starting for rival in lane.rivals):
+            return False
+        # The cache in RAM drops a state that is the beginning of another, so a turn must never be
+        # between legs while one with the same thought starts, or is between legs too.
         twins = (r for r in lane.rivals if r.key == lane.key and r.running and r.greedy)
-        gaps = [abs(limit - twin.left) for twin in twins if lane.greedy]
+        gaps = [min(twin.left, abs(lane.first_leg - twin.left)) for twin in twins if lane.greedy]
         return all(gap > _TWINS_APART and gap * pace > 2 * ARRIVAL_SECONDS for gap in gaps)
 
     def _still_in_its_slot(self, lane: Lane) -> bool:
         # Replies are not read in the order in which the server sent them, hence the margin.
-        crossed = lane.crossed_at > max(lane.sent_at, lane.ended_at - ARRIVAL_SECONDS / 2)
+        crossed = lane.crossed_at > max(lane.busy_until, lane.ended_at - ARRIVAL_SECONDS / 2)
         return not crossed and not any(other.starting for other in self._lanes)
 
     async def _way_to_ram(self, lane: Lane) -> int | None:

@@ -86,7 +86,7 @@ class Traffic:
         """Around a request. Nothing may be awaited between its clearance and this."""
         lane.limit = lane.left = limit
         lane.running = lane.starting = True
-        lane.sent_at = time.monotonic()
+        lane.sent_at = lane.busy_until = time.monotonic()
         lane.ticket.set_busy(self.lasts(limit) and not lane.ends_soon)
         try:
             yield
