@@ -1,5 +1,6 @@
 """How long a short chat waits behind another key's batch, on llama-server's default flags."""
 
+import itertools
 import statistics
 import tempfile
 import time
@@ -10,11 +11,14 @@ from bench import arms
 from tests import engines, puppet
 
 BATCH, ROUNDS = 20, 3
+_ASKED = itertools.count()
 
 
 def chat_seconds(server):
     def ask(key, budget, question):
-        body, start = arms.chat(budget, question) | {"stream": False}, time.monotonic()
+        # No arm may find its thoughts in the server's cache, left there by the one before.
+        body = arms.chat(budget, f"{question}.{next(_ASKED)}") | {"stream": False}
+        start = time.monotonic()
         headers = {"Authorization": f"Bearer {key}"}
         assert engines.fetch(server.url + "/v1/chat/completions", body, headers).status == 200
         return time.monotonic() - start

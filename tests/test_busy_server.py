@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -153,6 +154,16 @@ def test_a_short_leg_does_not_overtake_a_request_that_is_slow_to_arrive(
         wait_for(sent.is_set)
         assert_clean_cut(ask(5, question), 5)
         assert_clean_cut(slow.result(), 2000)
+
+
+def test_a_greedy_batch_that_is_repeated_with_a_lower_budget(serve_one):
+    proxy = serve_one(long_thought(), slots=None)
+
+    def ask(budget, job):
+        assert_clean_cut(proxy.ask(budget, messages=[user(job, 9)]), budget)
+
+    for budget in (700, 200):
+        at_once(partial(ask, budget), range(3))
 
 
 def test_a_server_that_does_not_choose_slots_by_similarity(serve_upstream):

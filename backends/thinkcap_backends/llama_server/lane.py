@@ -4,7 +4,7 @@ import math
 import time
 from array import array
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from thinkcap_backends.slots import Slots, Ticket
 
@@ -27,10 +27,10 @@ class Lane:
         """How many ids its slot held when its last leg ended."""
         self.rivals: set[Lane] = set()
         """Turns whose prompt is so like this one that the server may mix up their slots."""
-        self.greedy = False
-        """The same prompt would give the same thought."""
-        self.first_leg = 0
-        """About how many tokens its first leg will make. A primer may be sent before that."""
+        self.thought: Hashable | None = None
+        """The same for turns that will think the same, and None where that is left to chance."""
+        self.aim = 0
+        """How many tokens it may make before a cut."""
         self.limit = self.left = 0
         """The tokens that its latest leg asked for, and how many of them are still to come."""
         self.open_ended = False

@@ -53,8 +53,8 @@ class ServerSeat:
         self._aside = leg.aside
         self._lane.open_ended = not (leg.exact or leg.horizon)
         self._lane.ends_soon = leg.ends_soon
-        if not leg.aside:
-            self._lane.greedy = leg.sampling.get("temperature", 1) <= 0
+        if not self._lane.launched:
+            self._announce(leg)
         drain, reliable = await self._drain_for(leg)
         lost_ids = bool(self.report.loss) and not self._hung_up
         preparations = await self._prime(leg)
@@ -83,6 +83,15 @@ class ServerSeat:
         if self._only_prompt:
             self._traffic.bare_prompts.append(self._lane.held)
 
+    def _announce(self, first: Leg) -> None:
+        """Tell the other turns what this one is about to think."""
+        lane = self._lane
+        lane.aim = first.horizon or first.limit
+        if _is_seeded(first):
+            lane.thought = lane.key, first.sampling["seed"]
+        elif first.sampling.get("temperature", 1) <= 0:
+            lane.thought = lane.key
+
     async def _drain_for(self, leg: Leg) -> tuple[Drain | None, bool]:
         """The drain to declare, and whether a stop can be counted on to end the leg at once."""
         engine = self._engine
@@ -99,7 +108,6 @@ class ServerSeat:
         if self._pacing:
             return []
         engine, reports, used = self._engine, [], None
-        self._lane.first_leg = min(leg.horizon or leg.limit, LONGEST_LEG)
         if engine.habits.checkpoints:
             # An older server's chat route leaves none there, and a primer that it has already
             # cached would crash it.

@@ -9,25 +9,24 @@ import math
 import time
 
 from thinkcap_backends.llama_server.client import BLANK, Client
+from thinkcap_backends.llama_server.habits import Habits
 from thinkcap_backends.llama_server.lane import ARRIVAL_SECONDS, Lane, shared_length
+from thinkcap_backends.llama_server.twins import Twins
 from thinkcap_backends.slots import Slots
 
 _SIMILAR = 0.1  # the server's own threshold
 _LEAST_SHARED = 32  # ids; a mix-up over fewer costs less than avoiding it
-_TWINS_APART = 16  # tokens
 
 
 class SharedSlots:
     """Times each request so that the server finds the right turn's state for it."""
 
-    def __init__(
-        self, lanes: set[Lane], slots: Slots, client: Client, *, names_a_slot: bool
-    ) -> None:
-        """`names_a_slot` says that a request for a slot with another prompt looks in RAM."""
+    def __init__(self, lanes: set[Lane], slots: Slots, client: Client, habits: Habits) -> None:
         self.slots = slots
         self._lanes = lanes
         self._client = client
-        self._names_a_slot = names_a_slot
+        self._names_a_slot = habits.fetches_into_slot
+        self._twins = Twins(rewinds=habits.rewinds)
         self._fetching = False
         self._swept_at = -math.inf
         """Every slot that was idle at this time has since been moved to RAM."""
@@ -42,6 +41,7 @@ class SharedSlots:
 
     def leave(self, lane: Lane) -> None:
         self._left.append(lane)
+        self._twins.remember(lane)
         while lane.rivals:
             lane.rivals.pop().rivals.remove(lane)
 
@@ -79,11 +79,8 @@ class SharedSlots:
         # A short leg could be over before a rival's request arrives, and lose its slot to that.
         if limit * pace < ARRIVAL_SECONDS and any(rival.starting for rival in lane.rivals):
             return False
-        # The cache in RAM drops a state that is the beginning of another, so a turn must never be
-        # between legs while one with the same thought starts, or is between legs too.
-        twins = (r for r in lane.rivals if r.key == lane.key and r.running and r.greedy)
-        gaps = [min(twin.left, abs(lane.first_leg - twin.left)) for twin in twins if lane.greedy]
-        return all(gap > _TWINS_APART and gap * pace > 2 * ARRIVAL_SECONDS for gap in gaps)
+        others = (other for other in self._lanes if other.launched)
+        return not any(self._twins.would_meet(lane, other, pace) for other in others)
 
     def _still_in_its_slot(self, lane: Lane) -> bool:
         # Replies are not read in the order in which the server sent them, hence the margin.

@@ -38,8 +38,7 @@ class Traffic:
     def follow(self, slots: Slots, habits: Habits) -> None:
         """Choose the rules for this server."""
         if habits.clears_idle:
-            names_a_slot = habits.fetches_into_slot
-            self._rules = SharedSlots(self._lanes, slots, self._client, names_a_slot=names_a_slot)
+            self._rules = SharedSlots(self._lanes, slots, self._client, habits)
         else:
             self._rules = OwnSlots(self._lanes, slots, self._client)
 
