@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from thinkcap_backends import residents
 from thinkcap_backends.llama_server.checkpoints import KEPT, Checkpoints
 from thinkcap_backends.llama_server.pacing import LONGEST_LEG, Pacing
-from thinkcap_backends.queue import Arrivals, Option, Place, Queue
+from thinkcap_backends.queue import Option, Place, Queue
 from thinkcap_backends.residents import Residents
 from thinkcap_backends.slots import Slots
 
@@ -72,22 +72,6 @@ async def test_a_newcomer_calls_the_turn_that_is_ahead_of_it():
     desk.turn(2, 1, "a")
     await settle()
     assert desk.served == [(1, "a"), (2, "a")]
-
-
-async def test_turns_gather_until_the_last_is_ready_but_not_for_ever():
-    arrivals = Arrivals()
-    for turn in "ab":
-        arrivals.expect(turn)
-    gathering = asyncio.create_task(arrivals.gather())
-    await settle()
-    arrivals.ready("a")
-    await settle()
-    assert not gathering.done()
-    arrivals.ready("b")
-    await settle()
-    assert gathering.done()
-    arrivals.expect("never")
-    await arrivals.gather()
 
 
 async def test_every_slot_admits_a_turn():

@@ -9,6 +9,7 @@ from pathlib import PurePath
 
 import structlog
 
+from thinkcap_backends.arrivals import Arrivals
 from thinkcap_backends.conversation import Conversation as Conversation
 from thinkcap_backends.conversation import Homes
 from thinkcap_backends.errors import (
@@ -22,7 +23,7 @@ from thinkcap_backends.errors import (
 from thinkcap_backends.http import Http
 from thinkcap_backends.leg import Json
 from thinkcap_backends.protocol import Engine, Seat, Source
-from thinkcap_backends.queue import Arrivals, Option, Party, Place, Queue
+from thinkcap_backends.queue import Option, Party, Place, Queue
 from thinkcap_backends.residents import Residents
 
 COMEBACK_SECONDS = 10
@@ -187,7 +188,7 @@ class Pool:
             await lease.acquire(lambda: self.ranked(model, home), patience=0)
             yield lease
         finally:
-            self.arrivals.ready(lease)
+            self.arrivals.leave(lease)
             if conversation and lease.member:
                 self._homes.note(conversation.now, lease.member)
             lease.end()
@@ -326,8 +327,8 @@ class Lease:
         """Turns that reach an idle engine together start together, and so share its batches."""
         arrivals, slots = self._pool.arrivals, self.engine.slots
         arrivals.ready(self)
-        if not slots.taken and slots.count > 1:
-            await arrivals.gather()
+        if slots.count > 1:
+            await arrivals.gather(slots)
 
     def _options(self, tokens: int) -> Sequence[Option[Member | None]]:
         """Its own member comes first, since that may hold its conversation."""

@@ -3,13 +3,10 @@
 import asyncio
 import time
 from collections.abc import Callable, Hashable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T", covariant=True)
-
-_GATHER_SECONDS = 0.15
 
 
 @dataclass(eq=False)
@@ -116,31 +113,3 @@ class Queue:
                     return waiter, option
                 awaited.add(option.line)
         return None
-
-
-class Arrivals:
-    """The turns that are still building their prompt, on their way to the queue."""
-
-    def __init__(self) -> None:
-        self._expected: set[Hashable] = set()
-        self._all_here = asyncio.Event()
-
-    def expect(self, turn: Hashable) -> None:
-        self._expected.add(turn)
-
-    def ready(self, turn: Hashable) -> None:
-        self._expected.discard(turn)
-        if not self._expected:
-            self._release()
-
-    async def gather(self) -> None:
-        """Wait a moment for them."""
-        if self._expected:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_GATHER_SECONDS):
-                    await self._all_here.wait()
-            self._release()
-
-    def _release(self) -> None:
-        self._all_here.set()
-        self._all_here.clear()

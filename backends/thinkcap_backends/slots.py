@@ -19,6 +19,8 @@ class Slots:
         self.on_room: Callable[[], None] = lambda: None
         """Called whenever a turn that was refused might now be admitted."""
         self.holders: set[Ticket] = set()
+        self.emptying: Callable[[], bool] = lambda: not self.holders
+        """Whether the engine is idle, or is about to be."""
         self._queue: deque[Ticket] = deque()
         self._changed = asyncio.Event()
 

@@ -37,10 +37,15 @@ class Traffic:
 
     def follow(self, slots: Slots, habits: Habits) -> None:
         """Choose the rules for this server."""
+        slots.emptying = self._emptying
         if habits.clears_idle:
             self._rules = SharedSlots(self._lanes, slots, self._client, habits)
         else:
             self._rules = OwnSlots(self._lanes, slots, self._client)
+
+    def _emptying(self) -> bool:
+        # A turn that probes is never sure to stay busy, but is not about to leave either.
+        return all(lane.about_to_be_idle and not lane.ends_soon for lane in self._lanes)
 
     def note_prompt(self, prompt: Sequence[int]) -> int:
         self._recent_prompts.append(key := hash(tuple(prompt)))

@@ -1,0 +1,87 @@
+"""When a turn waits for others, so that they start on the engine together."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from thinkcap_backends import arrivals as module
+from thinkcap_backends.arrivals import Arrivals
+from thinkcap_backends.slots import Slots
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """It stands still until a test moves it."""
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    return clock
+
+
+def arrive(arrivals, turn, slots):
+    arrivals.expect(turn)
+    arrivals.ready(turn)
+    return asyncio.create_task(arrivals.gather(slots))
+
+
+async def waits(gathering):
+    await asyncio.sleep(0)
+    return not gathering.done()
+
+
+def after_a_crowd(turns):
+    arrivals = Arrivals()
+    for step in (arrivals.expect, arrivals.leave):
+        for turn in turns:
+            step(turn)
+    return arrivals
+
+
+async def test_a_lone_client_never_waits(clock):
+    assert not await waits(arrive(after_a_crowd("a"), "b", Slots(4)))
+
+
+async def test_nobody_waits_on_an_engine_that_has_work(clock):
+    arrivals, slots = Arrivals(), Slots(4)
+    arrivals.expect("slow")
+    async with slots.take():
+        assert not await waits(arrive(arrivals, "a", slots))
+
+
+async def test_a_turn_waits_for_one_that_is_building_its_prompt(clock):
+    arrivals, slots = Arrivals(), Slots(4)
+    arrivals.expect("b")
+    first = arrive(arrivals, "a", slots)
+    assert await waits(first)
+    assert not await waits(arrive(arrivals, "b", slots))
+    await first
+
+
+async def test_the_first_of_a_crowd_to_return_waits_for_the_rest(clock):
+    arrivals, slots = after_a_crowd("abc"), Slots(4)
+    early = [arrive(arrivals, turn, slots) for turn in "de"]
+    assert all([await waits(gathering) for gathering in early])
+    assert not await waits(arrive(arrivals, "f", slots))
+    await asyncio.gather(*early)
+
+
+async def test_a_crowd_that_left_a_while_ago_is_not_waited_for(clock):
+    arrivals = after_a_crowd("abc")
+    clock.now += 0.06
+    assert not await waits(arrive(arrivals, "d", Slots(4)))
+
+
+@pytest.mark.parametrize(
+    ("awaited", "seconds"), [("a return", 0.06), ("a prompt", 0.16), ("an end", 0.51)]
+)
+async def test_no_wait_lasts(clock, awaited, seconds):
+    arrivals, slots = after_a_crowd("ab" if awaited == "a return" else ""), Slots(4)
+    slots.emptying = lambda: True
+    if awaited == "a prompt":
+        arrivals.expect("never ready")
+    if awaited == "an end":
+        slots.holders.add(object())
+    gathering = arrive(arrivals, "c", slots)
+    assert await waits(gathering)
+    clock.now += seconds
+    await asyncio.wait_for(gathering, 10)
