@@ -14,7 +14,9 @@ BATCH, ROUNDS = 20, 3
 _ASKED = itertools.count()
 
 
-def chat_seconds(server):
+def play(server, engine):
+    """The seconds that the chat and the batch take, and the engine's steps."""
+
     def ask(key, budget, question):
         # No arm may find its thoughts in the server's cache, left there by the one before.
         body = arms.chat(budget, f"{question}.{next(_ASKED)}") | {"stream": False}
@@ -23,10 +25,12 @@ def chat_seconds(server):
         assert engines.fetch(server.url + "/v1/chat/completions", body, headers).status == 200
         return time.monotonic() - start
 
+    before = engine.metric("n_decode_total")
     with ThreadPoolExecutor(BATCH) as threads:
         batch = [threads.submit(ask, "batch", 500, f"Job {n}") for n in range(BATCH)]
         time.sleep(0.5)
-        return ask("chat", 16, "Hi"), max(job.result() for job in batch)
+        seconds = ask("chat", 16, "Hi"), max(job.result() for job in batch)
+    return *seconds, engine.metric("n_decode_total") - before
 
 
 def main():
@@ -39,10 +43,10 @@ def main():
                 engines.thinkcap(*flags, "--max-wait", 1) as yielding,
             ):
                 servers = {"llama-server": direct, "thinkcap": fair, "--max-wait 1": yielding}
-                rounds = [list(map(chat_seconds, servers.values())) for _ in range(ROUNDS)]
+                rounds = [[play(each, direct) for each in servers.values()] for _ in range(ROUNDS)]
     for name, own in zip(servers, zip(*rounds, strict=True), strict=True):
-        chat, batch = map(statistics.median, zip(*own, strict=True))
-        print(f"{name:14} the chat took {chat:.1f} s, and the batch {batch:.1f} s")
+        chat, batch, steps = map(statistics.median, zip(*own, strict=True))
+        print(f"{name:14} chat {chat:.1f} s, batch {batch:.1f} s, {steps:,.0f} steps")
 
 
 if __name__ == "__main__":
