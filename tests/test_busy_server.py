@@ -6,6 +6,7 @@ import resource
 import shutil
 import signal
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -13,7 +14,7 @@ import pytest
 
 from tests import engines
 from tests.engines import fetch, wait_for
-from tests.puppet import TURN
+from tests.puppet import ATTENTION, TURN
 from tests.rig import QUESTION, Proxy
 from tests.scripts import REPLY, long_thought, text, words
 from tests.test_budget import CLOSING, assert_clean_cut
@@ -154,6 +155,35 @@ def test_a_short_leg_does_not_overtake_a_request_that_is_slow_to_arrive(
         wait_for(sent.is_set)
         assert_clean_cut(ask(5, question), 5)
         assert_clean_cut(slow.result(), 2000)
+
+
+def test_a_free_slot_is_used_while_the_slots_of_other_turns_are_unknown(serve_one, monkeypatch):
+    """Two turns are in their first leg, and a third is between legs, as it is for a probe."""
+    proxy = serve_one(endless() | {"arch": ATTENTION, "ballast": 10_000}, slots=4)
+    post, begun, between, over = Client.post, [], threading.Event(), threading.Event()
+
+    async def linger(client, path, body, **options):
+        if path == "/completion" and not between.is_set():
+            between.set()
+            await asyncio.to_thread(over.wait)
+        return await post(client, path, body, **options)
+
+    def ask(number, budget):
+        return proxy.stream(budget, on_thought=begun.append, messages=[user(number, 9)])
+
+    with ThreadPoolExecutor() as threads:
+        long = [threads.submit(ask, number, 2000) for number in range(2)]
+        wait_for(lambda: len(begun) == 2)
+        monkeypatch.setattr(Client, "post", linger)
+        third = threads.submit(ask, 2, 10)
+        between.wait()
+        newcomer = threads.submit(ask, 3, 10)
+        newcomer.exception()
+        over.set()
+        for response_id in begun:
+            proxy.answer_now(response_id)
+    assert [turn.result().report["ended_by"] for turn in long] == ["request"] * 2
+    assert not any("reread" in turn.result().report for turn in (*long, third, newcomer))
 
 
 def test_a_greedy_batch_that_is_repeated_with_a_lower_budget(serve_one):

@@ -30,6 +30,8 @@ class OwnSlots:
         self._last_prompts = {slot: array("i") for slot in range(slots.count)}
         """The least recently used slot comes first."""
         self._crowded_until = 0.0
+        self._among: dict[Lane, set[int]] = {}
+        """Where a turn may be whose slot the server has not yet told."""
 
     def enter(self, lane: Lane) -> None:
         self._note_crowd(len(self._lanes) + 1)
@@ -39,6 +41,7 @@ class OwnSlots:
 
     def leave(self, lane: Lane) -> None:
         self._note_crowd(len(self._lanes) + 1)
+        self._among.pop(lane, None)
         if lane.slot in self._last_prompts:
             del self._last_prompts[lane.slot]
             self._last_prompts[lane.slot] = lane.prompt
@@ -55,7 +58,7 @@ class OwnSlots:
         while True:
             others = self._lanes - {lane}
             exposed = any(other.exposed for other in others)
-            held = {other.slot for other in others if other.launched}
+            held = self._held_by(others)
             # The server tells a slot only at a leg's end, and in a crowd others would wait for it.
             holds_up = not lasts and time.monotonic() < self._crowded_until
             if lane.prompt and None not in held and (exposed or holds_up):
@@ -73,17 +76,25 @@ class OwnSlots:
             else:
                 await self.slots.changed(ARRIVAL_SECONDS)
 
+    def _held_by(self, lanes: set[Lane]) -> set[int | None]:
+        """The slots that these turns may hold. None among them means that any slot may be held."""
+        held: set[int | None] = set()
+        for lane in lanes:
+            if lane.launched:
+                held.update(self._among.get(lane, {None}) if lane.slot is None else {lane.slot})
+        return held if len(held) < self.slots.count else held | {None}
+
     async def _locate(self) -> None:
-        """Find the slot of a turn in its first leg: the one busy slot that we cannot name."""
+        """Turns in their first leg are among the busy slots that we cannot name."""
         self._asked_at = time.monotonic()
+        begun = [lane for lane in self._lanes if lane.running and not lane.starting]
         with suppress(Failure):  # `/slots` can be switched off
-            busy = {
-                slot["id"] for slot in await self._client.get("/slots") if slot["is_processing"]
-            }
+            slots = await self._client.get("/slots")
+            busy = {slot["id"] for slot in slots if slot["is_processing"]}
             unnamed = busy - {lane.slot for lane in self._lanes}
-            lost = [lane for lane in self._lanes if lane.launched and lane.slot is None]
-            if len(lost) == len(unnamed) == 1 and lost[0].running and not lost[0].starting:
-                lost[0].slot = unnamed.pop()
+            lost = [lane for lane in begun if lane.running and lane.slot is None]
+            if len(lost) <= len(unnamed):
+                self._among.update(dict.fromkeys(lost, unnamed))
                 self.slots.notify()
 
     def _note_crowd(self, turns: int) -> None:
