@@ -97,6 +97,30 @@ def test_long_thoughts_that_would_overflow_a_shared_context(serve_upstream, flag
         assert flags or "reread" not in result.report
 
 
+def test_a_newcomer_leaves_the_last_cells_to_a_turn_that_it_waits_for(serve_one, monkeypatch):
+    proxy = serve_one(long_thought() | {"arch": ATTENTION}, slots=None, context=4096)
+    generate, between = ServerSeat.generate, threading.Event()
+    slots = proxy.pool.members[0].engine.slots
+
+    async def linger_when_nearly_full(seat, leg):
+        if len(leg.ids) > 3000 and not between.is_set():
+            between.set()
+            while sum(ticket.cells for ticket in slots.holders) < slots.cells:
+                await slots.changed()
+        async for tokens in generate(seat, leg):
+            yield tokens
+
+    def ask(number, budget):
+        return proxy.ask(budget, messages=[system(800), user(number, 9)])
+
+    monkeypatch.setattr(ServerSeat, "generate", linger_when_nearly_full)
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(ask, 0, 2400)
+        between.wait()
+        assert_clean_cut(ask(1, 300), 300)
+        assert_clean_cut(first.result(), 2400)
+
+
 def test_short_chats_share_a_context_and_a_lone_turn_has_all_of_it(serve_one):
     proxy = serve_one(long_thought(), slots=None, context=4096)
     assert proxy.ask(messages=[user(0, 100)]).thinking > 2900

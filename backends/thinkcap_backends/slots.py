@@ -125,6 +125,14 @@ class Ticket:
         slots.admit()
         return wanted
 
+    async def give_way(self, needed: Callable[[], bool]) -> None:
+        """Do without its cells for as long as others need them, and then get as many again."""
+        cells, self.cells = self.cells, 0
+        self._slots.notify()
+        while needed():
+            await self._slots.changed()
+        await self.claim(cells, 0)
+
     def stretch(self, cells: int) -> None:
         """Widen the claim of a leg that cannot pause, as far as cells are free."""
         slots = self._slots

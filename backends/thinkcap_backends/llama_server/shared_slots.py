@@ -7,6 +7,7 @@ prompts need care, both when one starts and when one has to be fetched back.
 
 import math
 import time
+from functools import partial
 
 from thinkcap_backends.llama_server.client import BLANK, Client
 from thinkcap_backends.llama_server.habits import Habits
@@ -56,7 +57,10 @@ class SharedSlots:
 
     async def clearance(self, lane: Lane, limit: int, pace: float, *, twin: bool) -> int | None:
         while self._must_hold() or not (lane.launched or self._may_join(lane, limit, pace)):
-            await self.slots.changed(ARRIVAL_SECONDS / 4)
+            if not lane.launched and _waits_for_a_paused_rival(lane):
+                await lane.ticket.give_way(partial(_waits_for_a_paused_rival, lane))
+            else:
+                await self.slots.changed(ARRIVAL_SECONDS / 4)
         if not lane.launched:
             return None
         if self._still_in_its_slot(lane):
@@ -123,6 +127,11 @@ class SharedSlots:
         filled = lane.held + sum(max(other.held, other.ticket.cells) for other in others)
         crowded = self.slots.cells is not None and filled > self.slots.cells
         return any(crowded or _alike(lane, other) for other in in_a_slot)
+
+
+def _waits_for_a_paused_rival(newcomer: Lane) -> bool:
+    """That rival in turn waits for cells, which may be the newcomer's."""
+    return any(rival.launched and rival.ticket.paused for rival in newcomer.rivals)
 
 
 def _alike(one: Lane, other: Lane) -> bool:
