@@ -65,6 +65,17 @@ async def test_the_first_of_a_crowd_to_return_waits_for_the_rest(clock):
     await asyncio.gather(*early)
 
 
+async def test_a_turn_for_another_engine_does_not_end_the_wait(clock):
+    arrivals, busy = Arrivals(), Slots(4)
+    busy.emptying = lambda: False
+    arrivals.expect("slow")
+    gathering = arrive(arrivals, "a", Slots(4))
+    await arrive(arrivals, "b", busy)
+    assert all([await waits(gathering) for _ in range(3)])
+    clock.now += 1
+    await gathering
+
+
 async def test_a_crowd_that_left_a_while_ago_is_not_waited_for(clock):
     arrivals = after_a_crowd("abc")
     clock.now += 0.06

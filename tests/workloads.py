@@ -5,6 +5,7 @@ Each takes `ask`, which sends one chat and returns the assistant's message.
 
 import json
 import random
+import string
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from tests.scripts import WEATHER
 WRAP_UP = "Enough."
 INSERTED = 1 + len(WRAP_UP) + 3  # in the puppet's tokens, with the newlines and the marker
 BUDGET = 64
+_SIGNS = string.ascii_letters + string.digits + string.punctuation
 _CALL = ["\n<function=weather>", "\n<parameter=city>\nOslo", "\n</parameter>", "\n</function>\n"]
 
 
@@ -92,7 +94,9 @@ def burst(ask, budget, clients=32, each=3):
     def client(number):
         start.wait()
         for turn in range(each):
-            question = [user(f"{number}.{turn}", 40)]
+            # Questions that began alike would save a token or two by luck, in either arm.
+            first = _SIGNS[(turn * clients + number) % len(_SIGNS)]
+            question = [{"role": "user", "content": first + prose(f"{number}.{turn}", 39)}]
             ask(question, reasoning_budget_tokens=budget, reasoning_budget_message="")
 
     with ThreadPoolExecutor(clients) as pool:

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Hashable
 from contextlib import suppress
+from weakref import WeakValueDictionary
 
 from thinkcap_backends.slots import Slots
 
@@ -23,7 +24,8 @@ class Arrivals:
         self._stirred_at = -math.inf
         self._crowd = 0
         """The most that have been present since the last lull."""
-        self._start = asyncio.Event()
+        self._starts: WeakValueDictionary[Slots, asyncio.Event] = WeakValueDictionary()
+        """For each engine at which turns are gathering."""
 
     def expect(self, turn: Hashable) -> None:
         self._present.add(turn)
@@ -40,15 +42,15 @@ class Arrivals:
 
     async def gather(self, slots: Slots) -> None:
         """Wait while the engine has little to do and more turns are on their way."""
-        give_up_at, start = time.monotonic() + _LONGEST_WAIT, self._start
+        give_up_at = time.monotonic() + _LONGEST_WAIT
+        start = self._starts.setdefault(slots, asyncio.Event())
         while slots.emptying() and self._more_to_come(slots) and time.monotonic() < give_up_at:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_GLANCE):
                     await start.wait()
             if start.is_set():
                 return
-        start.set()
-        self._start = asyncio.Event()
+        self._starts.pop(slots).set()
 
     def _more_to_come(self, slots: Slots) -> bool:
         lull = time.monotonic() - self._stirred_at

@@ -233,7 +233,7 @@ class Pool:
             lease.end()
 
     def option(self, member: Member, engine: Engine, tokens: int) -> Option[Member]:
-        engine.slots.on_room = self.queue.wake
+        engine.slots.on_room, engine.slots.settled = self.queue.wake, self.queue.settled
         return Option(member, engine.admits(tokens), line=engine)
 
 

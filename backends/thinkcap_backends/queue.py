@@ -75,6 +75,9 @@ class Queue:
     def __init__(self) -> None:
         self._waiters: list[_Waiter] = []
         self._waking = False
+        self.settled = asyncio.Event()
+        """Set whenever every turn for which there is room has taken it."""
+        self.settled.set()
 
     async def wait(self, place: Place, options: Callable[[], Iterable[Option[T]]]) -> T:
         """The caller must take what it is given before it awaits anything else."""
@@ -95,8 +98,11 @@ class Queue:
 
     def wake(self) -> None:
         """Look at the options again, once the running task has taken or given back its own."""
-        if self._waiters and not self._waking:
+        if not self._waiters:
+            self.settled.set()
+        elif not self._waking:
             self._waking = True
+            self.settled.clear()
             asyncio.get_running_loop().call_soon(self._call_next)
 
     def _call_next(self) -> None:
@@ -112,4 +118,5 @@ class Queue:
                 if option.ready and option.line not in awaited:
                     return waiter, option
                 awaited.add(option.line)
+        self.settled.set()
         return None

@@ -18,6 +18,9 @@ class Slots:
         """The size of the context that all slots share. None if each has its own."""
         self.on_room: Callable[[], None] = lambda: None
         """Called whenever a turn that was refused might now be admitted."""
+        self.settled = asyncio.Event()
+        """Clear while the queue in front of it is handing out room."""
+        self.settled.set()
         self.holders: set[Ticket] = set()
         self.emptying: Callable[[], bool] = lambda: not self.holders
         """Whether the engine is idle, or is about to be."""
@@ -132,6 +135,12 @@ class Ticket:
         while needed():
             await self._slots.changed()
         await self.claim(cells, 0)
+
+    def could_hold(self, cells: int) -> bool:
+        """Whether the other turns leave that many unclaimed."""
+        slots = self._slots
+        claimed = sum(held.cells + held.lacking for held in slots.holders - {self})
+        return slots.cells is None or claimed + cells <= slots.cells
 
     def stretch(self, cells: int) -> None:
         """Widen the claim of a leg that cannot pause, as far as cells are free."""

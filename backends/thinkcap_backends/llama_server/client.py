@@ -14,6 +14,8 @@ NO_PARSER = '{"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0}'
 character. This parser accepts anything, and costs nothing."""
 BLANK = {"prompt": [0], "n_predict": 1, "cache_prompt": False, "chat_parser": NO_PARSER}
 """The cheapest request that takes a slot."""
+BLANK_SECONDS = 60
+"""Even that has to wait for the batch of another request's prompt."""
 
 
 class Client:
@@ -44,6 +46,9 @@ class Client:
             return [tokens]
         runs = (list(run) for apart, run in groupby(tokens, _SEPARATOR.__eq__) if not apart)
         return [next(runs, []) if text else [] for text in texts]
+
+    async def busy_slots(self) -> list[Json]:
+        return [slot for slot in await self.get("/slots") if slot["is_processing"]]
 
     async def end_reasoning(self, stream_id: str) -> bool:
         body = {"id": stream_id, "action": "reasoning_end"}

@@ -132,6 +132,7 @@ class LlamaServer(Engine):
         async with self.slots.take(tokens) as ticket:
             lane = self.traffic.enter(ticket, ())
             try:
+                await self.traffic.wait_out_gaps()
                 await self.traffic.clearance(lane, self.card.context)
                 with self.traffic.running(lane, self.card.context):
                     self.traffic.started(lane)

@@ -3,14 +3,16 @@
 import math
 import time
 from array import array
-from bisect import bisect_left
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 
-from thinkcap_backends.slots import Slots, Ticket
+from thinkcap_backends.leg import Json
+from thinkcap_backends.llama_server.likeness import attracts, shared_length
+from thinkcap_backends.slots import Ticket
 
 ARRIVAL_SECONDS = 0.05
 """The time allowed for a request to reach the server."""
 _A_FEW_STEPS = 64
+_LEAST_SHARED = 32  # ids; a mix-up over fewer costs less than avoiding it
 
 
 class Lane:
@@ -25,6 +27,10 @@ class Lane:
         """Known from the end of its first leg."""
         self.held = 0
         """How many ids its slot held when its last leg ended."""
+        self.final_ids = array("i")
+        """Once it has left: those ids and its last token. Empty if they are in doubt."""
+        self.adapters: Json = {}
+        """The fields that chose its weights, without which the server would not find its state."""
         self.rivals: set[Lane] = set()
         """Turns whose prompt is so like this one that the server may mix up their slots."""
         self.thought: Hashable | None = None
@@ -44,6 +50,11 @@ class Lane:
         """By the server's own timings, that leg cannot have ended before this."""
         self.crossed_at = -math.inf
         """When another turn's leg last started."""
+
+    def is_like(self, other: "Lane") -> bool:
+        shared = shared_length(self.prompt, other.prompt)
+        similar = attracts(shared, min(len(self.prompt), len(other.prompt)))
+        return self.key == other.key or (similar and shared >= _LEAST_SHARED)
 
     @property
     def launched(self) -> bool:
@@ -78,17 +89,3 @@ class Lane:
         just_joined = self.starting and not self.held
         near = self.about_to_end and (self.open_ended or not self.just_begun)
         return self.launched and not just_joined and (near or not self.running)
-
-
-async def briefly_while(slots: Slots, condition: Callable[[], bool]) -> None:
-    """Wait out something that is expected to pass within a few arrivals."""
-    give_up_at = time.monotonic() + 4 * ARRIVAL_SECONDS
-    while time.monotonic() < give_up_at and condition():
-        await slots.changed(ARRIVAL_SECONDS / 4)
-
-
-def shared_length(one: "array[int]", other: "array[int]") -> int:
-    """How many ids two prompts begin with in common."""
-    lengths = range(1, min(len(one), len(other)) + 1)
-    first, second = one.tobytes(), memoryview(other)
-    return bisect_left(lengths, True, key=lambda length: not first.startswith(second[:length]))

@@ -3,7 +3,6 @@
 A turn names its slot in every leg after the first, so only a newcomer can do harm.
 """
 
-import asyncio
 import math
 import time
 from array import array
@@ -11,10 +10,10 @@ from contextlib import suppress
 
 from thinkcap_backends.errors import Failure
 from thinkcap_backends.llama_server.client import Client
-from thinkcap_backends.llama_server.lane import ARRIVAL_SECONDS, Lane, shared_length
+from thinkcap_backends.llama_server.lane import ARRIVAL_SECONDS, Lane
+from thinkcap_backends.llama_server.likeness import attracts, shared_length
 from thinkcap_backends.slots import Slots
 
-_SIMILAR = 0.1  # the server's own threshold
 _NOT_WORTH_WAITING = 256  # tokens that the cache in RAM might save
 _PATIENCE_SECONDS = 1
 
@@ -52,7 +51,6 @@ class OwnSlots:
             return None
         if lane.launched:
             return lane.slot
-        await asyncio.sleep(0)  # lets in the turns that were admitted with this one
         # The server's own choice is the better one, because it also looks in its cache in RAM.
         give_up_at = time.monotonic() + _PATIENCE_SECONDS
         while True:
@@ -89,8 +87,7 @@ class OwnSlots:
         self._asked_at = time.monotonic()
         begun = [lane for lane in self._lanes if lane.running and not lane.starting]
         with suppress(Failure):  # `/slots` can be switched off
-            slots = await self._client.get("/slots")
-            busy = {slot["id"] for slot in slots if slot["is_processing"]}
+            busy = {slot["id"] for slot in await self._client.busy_slots()}
             unnamed = busy - {lane.slot for lane in self._lanes}
             lost = [lane for lane in begun if lane.running and lane.slot is None]
             if len(lost) <= len(unnamed):
@@ -106,4 +103,4 @@ class OwnSlots:
         free = [slot for slot in self._last_prompts if slot not in held]
         shared = {slot: shared_length(lane.prompt, self._last_prompts[slot]) for slot in free}
         best = max(free, key=shared.__getitem__)
-        return (best, shared[best]) if shared[best] > _SIMILAR * len(lane.prompt) else (free[0], 0)
+        return (best, shared[best]) if attracts(shared[best], len(lane.prompt)) else (free[0], 0)

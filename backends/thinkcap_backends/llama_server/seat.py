@@ -11,7 +11,7 @@ from thinkcap_backends.llama_server.drain import Drain
 from thinkcap_backends.llama_server.host import Host
 from thinkcap_backends.llama_server.pacing import HURRIED_SECONDS, LONGEST_LEG, Pacing
 from thinkcap_backends.llama_server.stream import Stream, patience_for
-from thinkcap_backends.sampling import logit_biases
+from thinkcap_backends.sampling import logit_biases, placing
 from thinkcap_backends.slots import Ticket
 
 # A stream that ends inside a character loses ids, so the last tokens before a cut are not streamed.
@@ -39,6 +39,8 @@ class ServerSeat:
         self._lane = self._traffic.enter(ticket, prompt)
         self._pacing: Pacing | None = None
         self._stream: Stream | None = None
+        self._ids: list[int] = []
+        """The latest leg's, with what it has made."""
         self._stoppable = self._only_prompt = self._hung_up = self._aside = False
 
     def stop(self) -> None:
@@ -55,6 +57,7 @@ class ServerSeat:
         self._lane.ends_soon = leg.ends_soon
         if not self._lane.launched:
             self._announce(leg)
+            await self._traffic.wait_out_gaps()
         drain, reliable = await self._drain_for(leg)
         lost_ids = bool(self.report.loss) and not self._hung_up
         preparations = await self._prime(leg)
@@ -67,9 +70,10 @@ class ServerSeat:
             await self._ticket.claim(len(leg.ids), min(limit, _HEAD_ROOM))
         if self._may_add_nothing(leg):
             preparations.append(await self._detour(leg))
-        body = self._body(leg, limit)
+        body, self._ids = self._body(leg, limit), list(leg.ids)
         async with aclosing(self._request(body, streamed=streamed, drain=drain)) as batches:
             async for tokens in batches:
+                self._ids += tokens.ids
                 yield tokens
         for earlier in reversed(preparations):
             self.report.include(earlier)
@@ -79,14 +83,20 @@ class ServerSeat:
             self.report.loss = None
 
     def leave(self) -> None:
-        self._traffic.leave(self._lane)
+        lane, traffic = self._lane, self._traffic
+        # A twin's state may have taken the place of this one in RAM.
+        in_doubt = self._hung_up or self.report.loss or traffic.has_twin(lane.key)
+        if len(self._ids) == lane.held + 1 and not in_doubt:
+            lane.final_ids.extend(self._ids)
+        traffic.leave(lane)
         if self._only_prompt:
-            self._traffic.bare_prompts.append(self._lane.held)
+            traffic.bare_prompts.append(lane.held)
 
     def _announce(self, first: Leg) -> None:
         """Tell the other turns what this one is about to think."""
         lane = self._lane
         lane.aim = first.horizon or first.limit
+        lane.adapters = placing(first.sampling)
         if _is_seeded(first):
             lane.thought = lane.key, first.sampling["seed"]
         elif first.sampling.get("temperature", 1) <= 0:
@@ -104,7 +114,7 @@ class ServerSeat:
         return fitting or engine.drain, fitting is not None
 
     async def _prime(self, leg: Leg) -> list[LegReport]:
-        """Before the first leg, leave the checkpoints that the server's chat route would."""
+        """Before the first leg, leave in the cache what the server's chat route would."""
         if self._pacing:
             return []
         engine, reports, used = self._engine, [], None
@@ -118,8 +128,16 @@ class ServerSeat:
             # A seeded turn has to count the same whether or not its last message is cached.
             known = leg.ids[: max(leg.forks, default=0) + 1] if _is_seeded(leg) else leg.ids
             used = len(engine.checkpoints.along(known))
+        elif self._shares_an_opening(leg):
+            async with self._traffic.openings.line_up():
+                reports.append(await self._read(Leg(leg.ids[:-1], 1, sampling=leg.sampling)))
         self._pacing = Pacing(used, lasting=leg.lasting, seeded=_is_seeded(leg))
         return reports
+
+    def _shares_an_opening(self, leg: Leg) -> bool:
+        habits = self._engine.habits
+        possible = habits.rewinds and habits.clears_idle and leg.sampling.get("cache_prompt", True)
+        return bool(possible) and self._traffic.openings.should_line_up(self._lane)
 
     def _may_add_nothing(self, leg: Leg) -> bool:
         engine, ids = self._engine, leg.ids

@@ -13,13 +13,15 @@ from contextlib import contextmanager
 from thinkcap_backends.errors import Failure
 from thinkcap_backends.llama_server.client import Client
 from thinkcap_backends.llama_server.habits import Habits
-from thinkcap_backends.llama_server.lane import ARRIVAL_SECONDS, Lane, briefly_while
+from thinkcap_backends.llama_server.lane import ARRIVAL_SECONDS, Lane
+from thinkcap_backends.llama_server.openings import Openings
 from thinkcap_backends.llama_server.own_slots import OwnSlots
 from thinkcap_backends.llama_server.shared_slots import SharedSlots
 from thinkcap_backends.slots import Slots, Ticket
 
 _RELEASE_SECONDS = 2
 _BLIND_WAIT_SECONDS = 0.25
+_LONGEST_GAP = 4 * ARRIVAL_SECONDS
 _IN_FLIGHT = 2  # tokens that the server may have made and we have not yet seen
 
 
@@ -33,6 +35,7 @@ class Traffic:
         """The lengths of prompts that a slot was left holding with nothing after them."""
         self.seconds_per_token = self._fastest = 0.0
         self._lanes: set[Lane] = set()
+        self.openings = Openings(self._lanes)
         self._rules: OwnSlots | SharedSlots = OwnSlots(self._lanes, Slots(slots), client)
 
     def follow(self, slots: Slots, habits: Habits) -> None:
@@ -62,6 +65,7 @@ class Traffic:
 
     def leave(self, lane: Lane) -> None:
         self._lanes.remove(lane)
+        self.openings.remember(lane)
         self._rules.leave(lane)
 
     def note_pace(self, seconds_per_token: float) -> None:
@@ -72,13 +76,19 @@ class Traffic:
         """Whether a leg with this much to go will still be running when a request arrives."""
         return (tokens - _IN_FLIGHT) * self._fastest > ARRIVAL_SECONDS
 
+    async def wait_out_gaps(self) -> None:
+        """For a newcomer, whose request makes the server copy each idle slot to RAM, which is slow.
+
+        Waiting also keeps turns in step, so that they spend their gaps at the same time.
+        """
+        await asyncio.sleep(0)  # lets in the turns that have arrived with this one
+        slots, give_up_at = self._rules.slots, time.monotonic() + _LONGEST_GAP
+        while time.monotonic() < give_up_at and any(lane.about_to_be_idle for lane in self._lanes):
+            await slots.changed(ARRIVAL_SECONDS / 4)
+        await slots.settled.wait()
+
     async def clearance(self, lane: Lane, limit: int) -> int | None:
         """Wait until the lane may send a leg of `limit` tokens, and return the slot to ask for."""
-        if not lane.launched:
-            # A new request makes the server copy each idle slot to RAM, which is slow. Waiting
-            # also keeps turns in step, so that they spend their gaps at the same time.
-            slots, lanes = self._rules.slots, self._lanes
-            await briefly_while(slots, lambda: any(other.about_to_be_idle for other in lanes))
         if isinstance(self._rules, OwnSlots):
             return await self._rules.clearance(lane, lasts=self.lasts(limit))
         # Until it has read its prompt, a turn holds nothing that a rival's slot may not hold too.
@@ -125,5 +135,5 @@ class Traffic:
         return sum(lane.running and limit in (None, lane.limit) for lane in self._lanes)
 
     async def _busy_slots(self, limit: int | None) -> int:
-        busy = (slot for slot in await self._client.get("/slots") if slot["is_processing"])
+        busy = await self._client.busy_slots()
         return sum(limit in (None, slot["params"]["n_predict"]) for slot in busy)

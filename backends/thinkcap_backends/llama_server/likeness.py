@@ -1,0 +1,24 @@
+"""How llama-server matches a request to what it has cached."""
+
+from array import array
+from bisect import bisect_left
+
+_SIMILAR = 0.1
+_WORTH_FETCHING = 0.25
+
+
+def shared_length(one: "array[int]", other: "array[int]") -> int:
+    """How many ids two prompts begin with in common."""
+    lengths = range(1, min(len(one), len(other)) + 1)
+    first, second = one.tobytes(), memoryview(other)
+    return bisect_left(lengths, True, key=lambda length: not first.startswith(second[:length]))
+
+
+def attracts(shared: int, prompt: int) -> bool:
+    """Whether an idle slot that has this much of a prompt is preferred to an empty one."""
+    return shared > _SIMILAR * prompt
+
+
+def is_fetched(shared: int, held: int) -> bool:
+    """Whether a request that shares this much of a state in RAM may take it from there."""
+    return shared >= _WORTH_FETCHING * held
