@@ -7,7 +7,7 @@ from unittest.mock import patch
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests import engines, puppet
+from tests import engines, projector, puppet
 from tests.rig import Proxy
 
 settings.register_profile(
@@ -51,6 +51,12 @@ def model(tmp_path_factory):
         return path
 
     return write
+
+
+@pytest.fixture(scope="session")
+def with_projector(tmp_path_factory):
+    """The flags that let llama-server see."""
+    return "--mmproj", projector.write(tmp_path_factory.mktemp("projector") / "mmproj.gguf")
 
 
 @pytest.fixture(scope="session")

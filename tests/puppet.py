@@ -139,6 +139,10 @@ def write_with_tokenizer_of(source: Path, path: Path) -> None:
 
 def _finish(out: gguf.GGUFWriter) -> None:
     out.add_tensor("output_norm.weight", np.ones(WIDTH, np.float32))
+    save(out)
+
+
+def save(out: gguf.GGUFWriter) -> None:
     out.write_header_to_file()
     out.write_kv_data_to_file()
     out.write_tensors_to_file()

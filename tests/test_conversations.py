@@ -3,6 +3,7 @@
 import pytest
 
 from tests import engines, workloads
+from tests.conftest import BUILDS
 from tests.puppet import ATTENTION, HYBRID, SLIDING, TURN
 from tests.rig import Proxy
 from tests.scripts import WEATHER, long_thought, words
@@ -53,6 +54,12 @@ def test_other_models(compare, qwen, name, arch):
 
 def test_an_older_server(compare, qwen):
     compare(workloads.two_chats, qwen(), None, build="b9222")
+
+
+@pytest.mark.parametrize("build", BUILDS)
+@pytest.mark.parametrize("name", ["two_chats", "an_image_between"])
+def test_a_server_with_a_projector(compare, qwen, with_projector, name, build):
+    compare(getattr(workloads, name), qwen(), None, *with_projector, build=build)
 
 
 def test_a_draft_that_runs_past_a_calls_opener_costs_that_leg_and_is_reported(serve_one, qwen):

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from tests.engines import fetch
+from tests.projector import PICTURE
 from tests.puppet import EOS, MARKERS
 from tests.scripts import WEATHER
 
@@ -88,6 +89,16 @@ def one_document(ask, size=3000):
         ask([{"role": "user", "content": prose("document", 2 * size) + prose(question, 60)}])
 
 
+def an_image_between(ask, size=3000):
+    """For a server with a projector. From the image on, thinkcap has to use the chat route."""
+    chat = [system(size)]
+    for turn in range(4):
+        text = {"type": "text", "text": prose(turn, size // 4)}
+        chat.append({"role": "user", "content": [PICTURE, text] if turn == 2 else [text]})
+        chat.append(ask(chat))
+    ask([system(size), user("second chat", size // 4)])
+
+
 def burst(ask, budget, clients=32, each=3):
     start = threading.Barrier(clients)
 
@@ -136,4 +147,4 @@ class Arm:
 def later_legs(log):
     """How many legs beyond a turn's first a proxy has logged. Each reads one token."""
     lines = (json.loads(line) for line in log.splitlines() if line.startswith("{"))
-    return sum(line["legs"] - 1 for line in lines if "legs" in line)
+    return sum(line["legs"] - 1 for line in lines if line.get("legs"))  # native turns have none
