@@ -26,14 +26,16 @@ def script(template, arch, *, calls=False, thought=300):
     """A puppet for Qwen3.5's template.
 
     Its pieces are tokens that the tokenizer makes too, so that the server alone can reuse them.
+    It starts at the newline after `<think>`, a marker that the server's budget needs by itself.
     """
-    thinking = ["<think>\n", *(f"w{n}," for n in range(thought))]
+    thinking = [f"w{n}," for n in range(thought)]
+    thinking[-1] += "\n"
     reply = ["<tool_call>", *_CALL, "</tool_call>"] if calls else ["Yes", " indeed", "!"]
     return {
         "arch": arch,
         "template": template,
         "markers": list(dict.fromkeys([*MARKERS, *thinking, *reply])),
-        "chains": [[*thinking, "\n", "</think>", "\n\n", *reply, EOS]],
+        "chains": [["\n", *thinking, "</think>", "\n\n", *reply, EOS]],
     }
 
 
@@ -81,7 +83,7 @@ def agent(ask, size=3000, steps=20):
         result = {"tool_call_id": reply["tool_calls"][0]["id"], "content": prose(step, 100)}
         chat += [reply, {"role": "tool", **result}]
         if step == steps // 2:
-            ask([user("title", 200)], reasoning_budget_tokens=8)
+            ask([user("title", 200)], budget=8)
 
 
 def one_document(ask, size=3000):
@@ -108,7 +110,7 @@ def burst(ask, budget, clients=32, each=3):
             # Questions that began alike would save a token or two by luck, in either arm.
             first = _SIGNS[(turn * clients + number) % len(_SIGNS)]
             question = [{"role": "user", "content": first + prose(f"{number}.{turn}", 39)}]
-            ask(question, reasoning_budget_tokens=budget, reasoning_budget_message="")
+            ask(question, budget, reasoning_budget_message="")
 
     with ThreadPoolExecutor(clients) as pool:
         list(pool.map(client, range(clients)))
@@ -126,16 +128,17 @@ class Arm:
     def __post_init__(self):
         self.reads = []
 
-    def ask(self, messages, **fields):
+    def ask(self, messages, budget=BUDGET, **fields):
         body = {
             "messages": messages,
             "temperature": 0,
-            "reasoning_budget_tokens": BUDGET,
+            "thinking_budget_tokens": budget,  # the one spelling that b9222 knows too
             "reasoning_budget_message": f"\n\n{WRAP_UP}",
             **fields,
         }
         reply = fetch(self.url + "/v1/chat/completions", body)
-        if reply.status != 200:
+        # An arm that thought past the budget would not have done the same work.
+        if reply.status != 200 or f"w{budget}," in reply.text:
             self.failures += 1
             return {"role": "assistant", "content": ""}
         self.reads.append(reply.json["timings"]["prompt_n"])
