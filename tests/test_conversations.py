@@ -84,6 +84,24 @@ def test_a_second_chat_reads_only_its_question_and_a_repeat_only_its_end(serve_o
     assert uncached(proxy, system(3000), user(2, 700)) == first - (3000 + 10)
 
 
+def test_an_edit_within_a_sliding_window_reads_only_what_has_changed(serve_one, qwen):
+    proxy, question = serve_one(qwen(SLIDING)), user(1, 300)
+    first = uncached(proxy, system(3000), question)
+    for ending in "xy":
+        edited = question | {"content": question["content"] + ending}
+        assert uncached(proxy, system(3000), edited) < 20
+    uncached(proxy, system(3000), question, budget=280)  # moves the window past the system prompt
+    assert uncached(proxy, system(3000), user(2, 300)) <= first - 3000
+
+
+def test_a_checkpoint_that_another_client_has_pushed_out_is_left_again(serve_one, qwen):
+    proxy = serve_one(qwen(), server_flags=["--cache-ram", 0])
+    uncached(proxy, system(3000), user(1, 2000))
+    Arm(proxy.upstream.url).ask([user("another client", 10)])
+    reads = [uncached(proxy, system(3000), user(n, 2000)) for n in (2, 3, 4)]
+    assert reads[-1] < 3000 < reads[0]
+
+
 def test_a_model_that_needs_no_checkpoints_gets_no_primer(serve_one, qwen):
     def requests(arch):
         proxy = serve_one(qwen(arch))

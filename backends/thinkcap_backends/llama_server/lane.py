@@ -27,6 +27,8 @@ class Lane:
         """Known from the end of its first leg."""
         self.held = 0
         """How many ids its slot held when its last leg ended."""
+        self.fork = 0
+        """Where its last message begins, if its slot has a checkpoint there."""
         self.final_ids = array("i")
         """Once it has left: those ids and its last token. Empty if they are in doubt."""
         self.adapters: Json = {}

@@ -119,12 +119,7 @@ class ServerSeat:
             return []
         engine, reports, used = self._engine, [], None
         if engine.habits.checkpoints:
-            # An older server's chat route leaves none there, and a primer that it has already
-            # cached would crash it.
-            wanted = engine.has_control and leg.sampling.get("cache_prompt", True)
-            forks = leg.forks if wanted else ()
-            for length in engine.checkpoints.primers(leg.ids, forks, engine.card.vocabulary.ends):
-                reports.append(await self._read(Leg(leg.ids[:length], 1, sampling=leg.sampling)))
+            reports = await self._leave_checkpoints(leg)
             # A seeded turn has to count the same whether or not its last message is cached.
             known = leg.ids[: max(leg.forks, default=0) + 1] if _is_seeded(leg) else leg.ids
             used = len(engine.checkpoints.along(known))
@@ -132,6 +127,22 @@ class ServerSeat:
             async with self._traffic.openings.line_up():
                 reports.append(await self._read(Leg(leg.ids[:-1], 1, sampling=leg.sampling)))
         self._pacing = Pacing(used, lasting=leg.lasting, seeded=_is_seeded(leg))
+        return reports
+
+    async def _leave_checkpoints(self, leg: Leg) -> list[LegReport]:
+        engine, reports = self._engine, []
+        # An older server's chat route leaves none there, and a primer that it has already
+        # cached would crash it.
+        if not (leg.forks and engine.has_control and leg.sampling.get("cache_prompt", True)):
+            return []
+        lengths = engine.checkpoints.primers(leg.ids, leg.forks, engine.card.vocabulary.ends)
+        # A sliding window may still reach back to the edit, and a primer would drop all that.
+        if self._traffic.edits_the_last_turn(self._lane, leg.forks[-1]):
+            lengths = []
+        for length in lengths:
+            reports.append(await self._read(Leg(leg.ids[:length], 1, sampling=leg.sampling)))
+        if leg.forks[-1] in engine.checkpoints.along(leg.ids):
+            self._lane.fork = leg.forks[-1]
         return reports
 
     def _shares_an_opening(self, leg: Leg) -> bool:
@@ -270,6 +281,8 @@ class ServerSeat:
         habits, reused = self._engine.habits, self.report.reused
         if reused is None:
             return
+        if reused < self._lane.fork:  # that checkpoint was gone
+            self._lane.fork = 0
         if habits.checkpoints and not self._aside:  # going back removes those of a probe
             left = self._engine.checkpoints.note(ids, reused)
             if self._pacing:

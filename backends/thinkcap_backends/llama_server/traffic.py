@@ -11,9 +11,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from thinkcap_backends.errors import Failure
+from thinkcap_backends.llama_server.checkpoints import BEFORE_THE_END
 from thinkcap_backends.llama_server.client import Client
 from thinkcap_backends.llama_server.habits import Habits
 from thinkcap_backends.llama_server.lane import ARRIVAL_SECONDS, Lane
+from thinkcap_backends.llama_server.likeness import attracts, shared_length
 from thinkcap_backends.llama_server.openings import Openings
 from thinkcap_backends.llama_server.own_slots import OwnSlots
 from thinkcap_backends.llama_server.shared_slots import SharedSlots
@@ -35,6 +37,7 @@ class Traffic:
         """The lengths of prompts that a slot was left holding with nothing after them."""
         self.seconds_per_token = self._fastest = 0.0
         self._lanes: set[Lane] = set()
+        self._last_to_leave: Lane | None = None
         self.openings = Openings(self._lanes)
         self._rules: OwnSlots | SharedSlots = OwnSlots(self._lanes, Slots(slots), client)
 
@@ -65,8 +68,17 @@ class Traffic:
 
     def leave(self, lane: Lane) -> None:
         self._lanes.remove(lane)
+        self._last_to_leave = lane
         self.openings.remember(lane)
         self._rules.leave(lane)
+
+    def edits_the_last_turn(self, lane: Lane, fork: int) -> bool:
+        """Whether it will get that turn's slot, with a checkpoint at `fork` and more to reuse."""
+        last = self._last_to_leave
+        if not (last and last.fork) or last.fork != fork or len(self._lanes) > 1:
+            return False
+        shared = shared_length(lane.prompt, last.prompt) if last.adapters == lane.adapters else 0
+        return shared > fork + BEFORE_THE_END and attracts(shared, len(lane.prompt))
 
     def note_pace(self, seconds_per_token: float) -> None:
         self.seconds_per_token = seconds_per_token
