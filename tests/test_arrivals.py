@@ -7,7 +7,8 @@ import pytest
 
 from thinkcap_backends import arrivals as module
 from thinkcap_backends.arrivals import Arrivals
-from thinkcap_backends.slots import Slots
+from thinkcap_backends.llama_server.traffic import Traffic
+from thinkcap_backends.slots import Slots, Ticket
 
 
 @pytest.fixture
@@ -96,3 +97,28 @@ async def test_no_wait_lasts(clock, awaited, seconds):
     assert await waits(gathering)
     clock.now += seconds
     await asyncio.wait_for(gathering, 10)
+
+
+def answering(traffic, slots, made, held=300):
+    """A turn in its last leg, which began so long ago that the clock calls it a long one."""
+    lane = traffic.enter(Ticket(slots), [1, 2, 3])
+    lane.open_ended = lane.running = lane.ticket.busy = True
+    lane.sent_at, lane.held, lane.limit, lane.left = 0, held, 2000, 2000 - made
+    return lane
+
+
+@pytest.mark.parametrize(
+    ("finished", "running", "emptying"),
+    [
+        pytest.param(4, {"made": 2}, True, id="as short as the last"),
+        pytest.param(4, {"made": 5}, False, id="longer than the last"),
+        pytest.param(300, {"made": 2}, False, id="the last was long"),
+        pytest.param(4, {"made": 0, "held": 0}, False, id="still reading its prompt"),
+    ],
+)
+def test_slow_steps_do_not_hide_that_answers_are_about_to_end(finished, running, emptying):
+    traffic, slots = Traffic(None, 4), Slots(4)
+    traffic.follow(slots, SimpleNamespace(clears_idle=False))
+    traffic.leave(answering(traffic, slots, finished))
+    answering(traffic, slots, **running)
+    assert slots.emptying() == emptying

@@ -12,6 +12,7 @@ from thinkcap_backends.slots import Ticket
 ARRIVAL_SECONDS = 0.05
 """The time allowed for a request to reach the server."""
 _A_FEW_STEPS = 64
+_SHORT_ANSWER = 16  # tokens
 _LEAST_SHARED = 32  # ids; a mix-up over fewer costs less than avoiding it
 
 
@@ -57,6 +58,19 @@ class Lane:
         shared = shared_length(self.prompt, other.prompt)
         similar = attracts(shared, min(len(self.prompt), len(other.prompt)))
         return self.key == other.key or (similar and shared >= _LEAST_SHARED)
+
+    def may_end_like(self, finished: "Lane") -> bool:
+        """Whether its answer is no longer yet than that turn's short one, as in a batch of labels.
+
+        This counts tokens, because the steps of a full batch are too slow to go by the clock.
+        """
+        answering = self.open_ended and self.held > 0 and finished.open_ended
+        return answering and self.made <= finished.made <= _SHORT_ANSWER
+
+    @property
+    def made(self) -> int:
+        """By its latest leg, as far as that was streamed."""
+        return self.limit - self.left
 
     @property
     def launched(self) -> bool:

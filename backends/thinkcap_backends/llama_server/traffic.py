@@ -50,8 +50,13 @@ class Traffic:
             self._rules = OwnSlots(self._lanes, slots, self._client)
 
     def _emptying(self) -> bool:
-        # A turn that probes is never sure to stay busy, but is not about to leave either.
-        return all(lane.about_to_be_idle and not lane.ends_soon for lane in self._lanes)
+        return all(map(self._about_to_leave, self._lanes))
+
+    def _about_to_leave(self, lane: Lane) -> bool:
+        if lane.ends_soon:  # a turn that probes is never sure to stay busy, and yet it stays
+            return False
+        last = self._last_to_leave
+        return lane.about_to_be_idle or (last is not None and lane.may_end_like(last))
 
     def note_prompt(self, prompt: Sequence[int]) -> int:
         self._recent_prompts.append(key := hash(tuple(prompt)))
