@@ -84,6 +84,18 @@ async def test_a_crowd_that_left_a_while_ago_is_not_waited_for(clock):
 
 
 @pytest.mark.parametrize(
+    ("crowd", "pause", "expected"), [(32, 0.1, True), (32, 0.17, False), (500, 0.21, False)]
+)
+async def test_a_large_crowd_has_longer_to_return(clock, crowd, pause, expected):
+    arrivals = after_a_crowd(range(crowd))
+    clock.now += pause
+    gathering = arrive(arrivals, "first", Slots(32))
+    assert await waits(gathering) == expected
+    clock.now += 1
+    await gathering
+
+
+@pytest.mark.parametrize(
     ("awaited", "seconds"), [("a return", 0.06), ("a prompt", 0.16), ("an end", 0.51)]
 )
 async def test_no_wait_lasts(clock, awaited, seconds):

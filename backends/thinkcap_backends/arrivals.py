@@ -10,6 +10,8 @@ from weakref import WeakValueDictionary
 from thinkcap_backends.slots import Slots
 
 _TO_RETURN = 0.05  # seconds, for a client that sends its next request as soon as it has its answer
+_FOR_EACH_ABSENT = 0.005  # seconds
+_LONGEST_ABSENCE = 0.2  # seconds
 _TO_PREPARE = 0.15  # seconds, for a prompt to be built
 _LONGEST_WAIT = 0.5  # seconds
 _GLANCE = 0.01  # seconds
@@ -54,10 +56,16 @@ class Arrivals:
 
     def _more_to_come(self, slots: Slots) -> bool:
         lull = time.monotonic() - self._stirred_at
-        returning = len(self._present) < self._crowd and lull < _TO_RETURN
+        returning = len(self._present) < self._crowd and lull < self._time_to_return
         return bool(slots.taken or returning or (self._preparing and lull < _TO_PREPARE))
+
+    @property
+    def _time_to_return(self) -> float:
+        """The more are absent, the more batches would go half empty without them."""
+        absent = self._crowd - len(self._present)
+        return min(max(absent * _FOR_EACH_ABSENT, _TO_RETURN), _LONGEST_ABSENCE)
 
     def _stir(self) -> None:
         now = time.monotonic()
-        earlier = self._crowd if now - self._stirred_at < _TO_RETURN else 0
+        earlier = self._crowd if now - self._stirred_at < self._time_to_return else 0
         self._crowd, self._stirred_at = max(earlier, len(self._present)), now
