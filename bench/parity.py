@@ -5,6 +5,7 @@ It exits with 1 if any row is worse through thinkcap.
 """
 
 import argparse
+import gc
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -47,6 +48,7 @@ class Figures:
 
 
 def play(workload, server, through):
+    gc.collect()
     proxy = engines.thinkcap("--upstream", server.url) if through else None
     with server, proxy or nullcontext():
         names = "prompt_tokens_total", "tokens_predicted_total", "n_decode_total"
@@ -116,6 +118,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="a workload, a model or a server, as in the table")
     wanted = parser.parse_args().only
+    # A collection halts every client for a good part of a puppet's thought, and so would split the
+    # burst of one arm and not the other's. `play` collects before it starts instead.
+    gc.disable()
     print(f"| {COLUMNS}|\n|{' --- |' * 10}")
     with tempfile.TemporaryDirectory() as folder:
         return any(list(rows(Path(folder), wanted)))
