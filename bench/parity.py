@@ -33,8 +33,8 @@ CONVERSATIONS = {
 }
 BURSTS = {"burst at 256": (256, 0.9), "burst at 20": (20, 0.5)}
 COLUMNS = (
-    "Workload | Model | Server | Read alone | Read through | Allowed | Loads | Tokens a step | "
-    "Failures | "
+    "Workload | Model | Server | Read alone | Read through | Allowed | Loads | Steps | "
+    "Tokens a step | Failures | "
 )
 
 
@@ -42,6 +42,7 @@ COLUMNS = (
 class Figures:
     read: int = 0
     allowance: int = 0
+    steps: int = 0
     per_step: float = 0
     loads: int = 1
     failures: int = 0
@@ -57,7 +58,7 @@ def play(workload, server, through):
         workload(arm.ask)
         read, made, steps = (server.metric(n) - b for n, b in zip(names, before, strict=True))
         allowance = arm.inserted + workloads.later_legs(proxy.log) if proxy else 0
-        return Figures(read, allowance, made / steps, failures=arm.failures)
+        return Figures(read, allowance, steps, made / steps, failures=arm.failures)
 
 
 def swap(folder, through):
@@ -71,10 +72,17 @@ def swap(folder, through):
         return Figures(loads=router.loads, failures=arm.failures)
 
 
-def report(labels, alone, through, least_ratio=0):
+def is_slower(alone, through, least_ratio):
+    if least_ratio:
+        return through.per_step < least_ratio * alone.per_step
+    # A conversation has no batches to fill, and may take a step for each token that it may read.
+    return through.steps > alone.steps + through.allowance
+
+
+def report(labels, alone, through, least_ratio=None):
     worse = (
         through.read > alone.read + through.allowance
-        or through.per_step < least_ratio * alone.per_step
+        or is_slower(alone, through, least_ratio)
         or through.loads > alone.loads
         or through.failures > alone.failures
     )
@@ -83,6 +91,7 @@ def report(labels, alone, through, least_ratio=0):
         *labels,
         *(f"{read:,}" if alone.read else "" for read in reads),
         f"{alone.loads} / {through.loads}",
+        f"{alone.steps:,} / {through.steps:,}" if alone.steps else "",
         f"{alone.per_step:.1f} / {through.per_step:.1f}" if alone.per_step else "",
         f"{alone.failures} / {through.failures}",
         "**worse**" if worse else "",
@@ -103,7 +112,7 @@ def rows(folder, wanted):
             for name in (*CONVERSATIONS, *BURSTS):
                 if not all(word in (name, kind, setup) for word in wanted):
                     continue
-                budget, ratio = BURSTS.get(name, (None, 0))
+                budget, ratio = BURSTS.get(name, (None, None))
                 workload = CONVERSATIONS.get(name) or partial(workloads.burst, budget=budget)
                 model = calls if name == "agent" else answers
                 server = partial(llama_server, model, *flags, **options(32 if budget else 2))
@@ -121,7 +130,7 @@ def main():
     # A collection halts every client for a good part of a puppet's thought, and so would split the
     # burst of one arm and not the other's. `play` collects before it starts instead.
     gc.disable()
-    print(f"| {COLUMNS}|\n|{' --- |' * 10}")
+    print(f"| {COLUMNS}|\n|{' --- |' * 11}")
     with tempfile.TemporaryDirectory() as folder:
         return any(list(rows(Path(folder), wanted)))
 
