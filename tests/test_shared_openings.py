@@ -63,7 +63,9 @@ def test_a_system_prompt_comes_back_from_ram(serve, arch):
     _, in_its_slot = ask(proxy, chat("b"))
     empty_the_slots(proxy)
     _, recalled = ask(proxy, chat("c"))
-    assert (in_its_slot < SYSTEM, recalled) == (True, in_its_slot + 2)
+    # A recall costs two tokens. On a hybrid model the third chat also gets a primer, and so goes
+    # back four tokens further than the second, to where the chat route would.
+    assert (in_its_slot, recalled) == {HYBRID: (107, 113), ATTENTION: (105, 107)}[arch]
 
 
 @models
