@@ -101,7 +101,7 @@ def an_image_between(ask, size=3000):
     ask([system(size), user("second chat", size // 4)])
 
 
-def burst(ask, budget, clients=32, each=3):
+def burst(ask, budget, clients=32, each=3, opening=()):
     start = threading.Barrier(clients)
 
     def client(number):
@@ -109,8 +109,8 @@ def burst(ask, budget, clients=32, each=3):
         for turn in range(each):
             # Questions that began alike would save a token or two by luck, in either arm.
             first = _SIGNS[(turn * clients + number) % len(_SIGNS)]
-            question = [{"role": "user", "content": first + prose(f"{number}.{turn}", 39)}]
-            ask(question, budget, reasoning_budget_message="")
+            question = {"role": "user", "content": first + prose(f"{number}.{turn}", 39)}
+            ask([*opening, question], budget, reasoning_budget_message="")
 
     with ThreadPoolExecutor(clients) as pool:
         list(pool.map(client, range(clients)))
