@@ -47,6 +47,8 @@ class Lane:
         self.ends_soon = False
         """It is expected to, so its slot never counts as occupied."""
         self.running = self.starting = False
+        self.arrived = False
+        """Its latest leg has been seen in `/slots`."""
         self.sent_at = self.started_at = self.ended_at = -math.inf
         """When its latest leg was sent, was seen to start, and ended."""
         self.busy_until = -math.inf
@@ -91,7 +93,8 @@ class Lane:
     @property
     def on_its_way(self) -> bool:
         """Its request has been sent, and may not have reached the server yet."""
-        return self.starting and time.monotonic() - self.sent_at < ARRIVAL_SECONDS
+        unseen = self.starting and not self.arrived
+        return unseen and time.monotonic() - self.sent_at < ARRIVAL_SECONDS
 
     @property
     def about_to_end(self) -> bool:

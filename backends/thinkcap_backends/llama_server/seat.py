@@ -261,7 +261,9 @@ class ServerSeat:
 
     async def _fetch(self, body: Json) -> Tokens:
         patience = patience_for(self._engine, len(body["prompt"]))
-        reply = await self._engine.client.post("/completion", body, patience=patience, pooled=False)
+        client = self._engine.client
+        with self._traffic.watching(self._lane):
+            reply = await client.post("/completion", body, patience=patience, pooled=False)
         self._finish(reply)
         return Tokens(reply["tokens"], reply.get("completion_probabilities", []))
 

@@ -8,7 +8,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from thinkcap_backends.errors import Failure
 from thinkcap_backends.llama_server.checkpoints import BEFORE_THE_END
@@ -22,6 +22,7 @@ from thinkcap_backends.llama_server.shared_slots import SharedSlots
 from thinkcap_backends.slots import Slots, Ticket
 
 _RELEASE_SECONDS = 2
+_POLL_SECONDS = 0.005
 _BLIND_WAIT_SECONDS = 0.25
 _LONGEST_GAP = 4 * ARRIVAL_SECONDS
 _IN_FLIGHT = 2  # tokens that the server may have made and we have not yet seen
@@ -116,7 +117,7 @@ class Traffic:
     def running(self, lane: Lane, limit: int) -> Iterator[None]:
         """Around a request. Nothing may be awaited between its clearance and this."""
         lane.limit = lane.left = limit
-        lane.running = lane.starting = True
+        lane.running, lane.starting, lane.arrived = True, True, False
         lane.sent_at = lane.busy_until = time.monotonic()
         lane.ticket.set_busy(self.lasts(limit) and not lane.ends_soon)
         try:
@@ -134,6 +135,25 @@ class Traffic:
             self._rules.started(lane)
             self._rules.slots.notify()
 
+    @contextmanager
+    def watching(self, lane: Lane) -> Iterator[None]:
+        """Around a request that is not streamed, and so gives its rivals no sign of arriving."""
+        watch = asyncio.create_task(self._see_arrive(lane))
+        try:
+            yield
+        finally:
+            watch.cancel()
+
+    async def _see_arrive(self, lane: Lane) -> None:
+        with suppress(Failure):  # Without `/slots`, the rivals wait for as long as it could take.
+            while lane.rivals and lane.on_its_way:
+                await asyncio.sleep(_POLL_SECONDS)
+                asked_at, sent = time.monotonic(), self._running_legs(lane.limit)
+                if await self._busy_slots(lane.limit) >= sent:
+                    # A leg that was sent meanwhile may have been counted in this one's place.
+                    lane.arrived = all(other.sent_at < asked_at for other in self._lanes)
+                    self._rules.slots.notify()
+
     async def slot_released(self, limit: int | None = None) -> None:
         """Wait until the server notices a hang-up, or the next leg would go to another slot.
 
@@ -142,7 +162,7 @@ class Traffic:
         try:
             async with asyncio.timeout(_RELEASE_SECONDS):
                 while await self._busy_slots(limit) > self._running_legs(limit):
-                    await asyncio.sleep(0.005)
+                    await asyncio.sleep(_POLL_SECONDS)
         except TimeoutError:
             pass  # the other busy slots are not ours
         except Failure:
