@@ -13,7 +13,7 @@ from pathlib import Path
 import aiohttp
 import psutil
 
-from tests import engines, puppet
+from tests import engines, puppet, workloads
 from tests.scripts import words
 
 CYCLE = words(3000)  # longer than any loop that thinkcap looks for
@@ -27,6 +27,11 @@ def endless_puppet(folder, filler=0):
     """It thinks until it is cut. `filler` enlarges its vocabulary."""
     path = folder / f"endless-{filler}.gguf"
     return path, puppet.write(path, [ENDLESS, words(filler, "filler")])
+
+
+def write_workload_puppet(path, arch, *, calls=False, ballast=0):
+    template = (engines.SOURCE / "models/templates/Qwen3.5-4B.jinja").read_text(encoding="utf-8")
+    puppet.write(path, **workloads.script(template, arch, calls=calls), ballast=ballast)
 
 
 def llama_server(model, *flags, **options):

@@ -11,8 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench.arms import llama_server
-from tests import engines, puppet, workloads
+from bench.arms import llama_server, write_workload_puppet
+from tests import engines, puppet
 
 RULES = " ".join(f"Rule {n}: check answer number {n} with great care." for n in range(80))
 # With a system prompt of its user's, SmolLM3 thinks only if that tells it to.
@@ -50,9 +50,8 @@ def show(name, server, ours=True):
 def main(model=None):
     with tempfile.TemporaryDirectory() as folder:
         if model is None:
-            template = (engines.SOURCE / "models/templates/Qwen3.5-4B.jinja").read_text()
             model = Path(folder, "puppet.gguf")
-            puppet.write(model, **workloads.script(template, puppet.HYBRID))
+            write_workload_puppet(model, puppet.HYBRID)
         threads = ("--threads", os.cpu_count())
         print("Each cell: read of the prompt + read after it.")
         with llama_server(model, *threads, slots=None) as server:

@@ -1,17 +1,14 @@
 """Parity's burst with one system prompt for all, on puppets of several speeds."""
 
-import gc
 import tempfile
-import time
 from functools import partial
 from itertools import product
 from pathlib import Path
 
-from bench.arms import llama_server
-from bench.parity import CONTEXT, play
-from tests import engines, puppet, workloads
+from bench.arms import llama_server, write_workload_puppet
+from bench.parity import CONTEXT, MODELS, play
+from tests import workloads
 
-MODELS = {"hybrid": puppet.HYBRID, "attention": puppet.ATTENTION}
 BALLASTS = (20_000, 10_000, 0)
 BUDGETS = (256, 20)
 SERVERS = {
@@ -22,30 +19,22 @@ COLUMNS = "Server | Model | Budget | A step alone | Tokens a step, through ÷ al
 
 
 def compare(server, budget):
-    seconds = []
-
-    def burst(ask):
-        start = time.monotonic()
-        workloads.burst(ask, budget, each=1, opening=[workloads.system(500)])
-        seconds.append(time.monotonic() - start)
-
+    burst = partial(workloads.burst, budget=budget, each=1, opening=[workloads.system(500)])
     alone, through = (play(burst, server(), proxied) for proxied in (False, True))
     assert alone.failures == through.failures == 0
     return (
-        f"{seconds[0] / alone.steps * 1e3:.1f} ms",
+        f"{alone.seconds / alone.steps * 1e3:.1f} ms",
         f"{through.per_step / alone.per_step:.2f}",
         f"{through.read - alone.read - through.allowance:+,}",
     )
 
 
 def main():
-    gc.disable()  # A collection would split the burst of one arm and not the other's.
-    template = (engines.SOURCE / "models/templates/Qwen3.5-4B.jinja").read_text(encoding="utf-8")
     print(f"| {COLUMNS} |\n|{' --- |' * 6}")
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "puppet.gguf")
         for setup, ballast, kind in product(SERVERS, BALLASTS, MODELS):
-            puppet.write(model, **workloads.script(template, MODELS[kind]), ballast=ballast)
+            write_workload_puppet(model, MODELS[kind], ballast=ballast)
             server = partial(llama_server, model, **SERVERS[setup])
             for budget in BUDGETS:
                 cells = setup, kind, str(budget), *compare(server, budget)

@@ -8,16 +8,18 @@ import argparse
 import gc
 import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from bench.arms import llama_server
+from bench.arms import llama_server, write_workload_puppet
 from tests import engines, puppet, workloads
 
 CONTEXT = 32_768
+MODELS = {"hybrid": puppet.HYBRID, "attention": puppet.ATTENTION}
 SERVERS = {
     "default": lambda clients: {"slots": None, "context": CONTEXT},
     "-np": lambda clients: {"slots": clients, "context": CONTEXT // max(clients // 2, 1)},
@@ -44,21 +46,27 @@ class Figures:
     allowance: int = 0
     steps: int = 0
     per_step: float = 0
+    seconds: float = 0
     loads: int = 1
     failures: int = 0
 
 
 def play(workload, server, through):
+    # A collection halts every client for a good part of a puppet's thought, and so would split the
+    # burst of one arm and not the other's. So the only one is here, before the play.
+    gc.disable()
     gc.collect()
     proxy = engines.thinkcap("--upstream", server.url) if through else None
     with server, proxy or nullcontext():
         names = "prompt_tokens_total", "tokens_predicted_total", "n_decode_total"
         before = [server.metric(name) for name in names]
         arm = workloads.Arm((proxy or server).url)
+        start = time.monotonic()
         workload(arm.ask)
+        seconds = time.monotonic() - start
         read, made, steps = (server.metric(n) - b for n, b in zip(names, before, strict=True))
         allowance = arm.inserted + workloads.later_legs(proxy.log) if proxy else 0
-        return Figures(read, allowance, steps, made / steps, failures=arm.failures)
+        return Figures(read, allowance, steps, made / steps, seconds, failures=arm.failures)
 
 
 def swap(folder, through):
@@ -101,12 +109,11 @@ def report(labels, alone, through, least_ratio=None):
 
 
 def rows(folder, wanted):
-    template = (engines.SOURCE / "models/templates/Qwen3.5-4B.jinja").read_text(encoding="utf-8")
-    for kind, arch in (("hybrid", puppet.HYBRID), ("attention", puppet.ATTENTION)):
+    for kind, arch in MODELS.items():
         answers, calls = folder / "answers" / f"{kind}.gguf", folder / f"{kind}.gguf"
         answers.parent.mkdir(exist_ok=True)
-        puppet.write(answers, **workloads.script(template, arch))
-        puppet.write(calls, **workloads.script(template, arch, calls=True))
+        write_workload_puppet(answers, arch)
+        write_workload_puppet(calls, arch, calls=True)
         for setup, options in SERVERS.items():
             flags = SPECULATION if setup == "speculative" else ()
             for name in (*CONVERSATIONS, *BURSTS):
@@ -127,9 +134,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="a workload, a model or a server, as in the table")
     wanted = parser.parse_args().only
-    # A collection halts every client for a good part of a puppet's thought, and so would split the
-    # burst of one arm and not the other's. `play` collects before it starts instead.
-    gc.disable()
     print(f"| {COLUMNS}|\n|{' --- |' * 11}")
     with tempfile.TemporaryDirectory() as folder:
         return any(list(rows(Path(folder), wanted)))

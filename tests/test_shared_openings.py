@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests import workloads
-from tests.engines import SOURCE, wait_for
+from tests.engines import wait_for
 from tests.puppet import ATTENTION, HYBRID
 from tests.test_busy_server import at_once
 from tests.workloads import system, user
@@ -28,12 +28,11 @@ models = pytest.mark.parametrize("arch", [HYBRID, ATTENTION])
 
 
 @pytest.fixture
-def serve(serve_one, monkeypatch):
+def serve(serve_one, templates, monkeypatch):
     monkeypatch.setattr(donors, "_FRESH_SECONDS", math.inf)
-    template = (SOURCE / "models/templates/Qwen3.5-4B.jinja").read_text(encoding="utf-8")
 
     def start(arch, **options):
-        script = workloads.script(template, arch, thought=3000)
+        script = workloads.script(templates["Qwen3.5-4B"], arch, thought=3000)
         return serve_one(script, slots=None, **{"context": 32_768} | options)
 
     return start

@@ -15,7 +15,6 @@ from thinkcap_backends.slots import Slots, Ticket
 
 LIMIT = 100_000  # so that no leg ends during a test
 LEG = {"prompt": "Go", "n_predict": LIMIT, "ignore_eos": True, "chat_parser": NO_PARSER}
-builds = pytest.mark.parametrize("build", ["current", "b9222"])
 
 
 class Rivals:
@@ -69,7 +68,7 @@ async def rivals(llama_server, monkeypatch):
         yield start
 
 
-@builds
+@pytest.mark.parametrize("build", ["current", "b9222"])
 async def test_a_leg_is_on_its_way_until_a_slot_shows_it(rivals, build):
     turns = rivals(build=build)
     turns.send(turns.other)
