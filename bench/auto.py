@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import fmean, quantiles
 
 from tests.engines import fetch
-from thinkcap.commands.tune.scoring import is_right
+from thinkcap.commands.tune.scoring import mark
 from thinkcap.commands.tune.summary import wilson
 
 ASK = "\n**Final Answer**\n\\boxed"
@@ -110,7 +110,7 @@ def interval(pairs, measure):
 def report(arm, records, unlimited, questions):
     def right(own):
         marked = zip(own, questions, strict=True)
-        return [is_right(r["answer"], q["answer"], q["prompt"]) for r, q in marked]
+        return [mark(r["answer"], q["answer"], q["prompt"]).right for r, q in marked]
 
     marks = right(records)
     scores = list(zip(marks, right(unlimited), strict=True))

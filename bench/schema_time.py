@@ -14,7 +14,8 @@ from hypothesis import HealthCheck, given, settings, target
 
 from tests import schemas
 from thinkcap.runtime.grammars import Grammars
-from thinkcap_backends.constraints.kinds import OpenCall, Schema, Unsupported
+from thinkcap_backends.constraints.kinds import OpenCall, Schema
+from thinkcap_backends.constraints.limits import Unsupported
 from thinkcap_backends.constraints.syntax import SYNTAXES
 from thinkcap_backends.constraints.tools import Toolset
 from thinkcap_backends.errors import Rejected

@@ -14,7 +14,8 @@ from pathlib import Path
 
 from tests import puppet
 from tests.judge import Judge
-from thinkcap_backends.constraints.kinds import Schema, Unsupported
+from thinkcap_backends.constraints.kinds import Schema
+from thinkcap_backends.constraints.limits import Unsupported
 from thinkcap_backends.gbnf.compiler import compile_gbnf
 
 

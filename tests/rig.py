@@ -85,6 +85,12 @@ class Proxy:
     def running(self):
         return list(self.app.activity.running)
 
+    @property
+    def recent(self):
+        """The turns of all keys that have ended, the oldest first."""
+        turns = (ended for own in self.app.activity.histories.values() for ended in own.turns)
+        return sorted(turns, key=lambda ended: ended.at)
+
     def get(self, path, **options):
         return fetch(self.url + path, **options)
 

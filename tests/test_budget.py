@@ -11,7 +11,7 @@ from tests.puppet import EOS, MARKERS, TURN
 from tests.rig import settings_from
 from tests.scripts import REPLY, long_thought, text, thinks, words
 from thinkcap.commands.engines import open_service, prepare
-from thinkcap.config.settings import DEFAULT_WRAP_UP
+from thinkcap.config.sections import DEFAULT_WRAP_UP
 from thinkcap_backends.leg import Leg
 from thinkcap_backends.llama_server.seat import TAIL
 

@@ -99,7 +99,7 @@ def test_a_chat_behind_a_batch_waits_for_one_slot_and_a_low_priority_for_all(tea
     wait_for(lambda: all(run.ledger for run in proxy.running))
     proxy.answer_now(first, headers=key("batch"))
     wait_for(lambda: not proxy.running)
-    served = [ended.owner for ended in proxy.app.activity.recent]
+    served = [ended.owner for ended in proxy.recent]
     assert served == ["batch", "chat", "batch", "chat", "batch", "batch", "low"]
 
 
@@ -144,7 +144,7 @@ def test_no_thought_is_cut_below_the_floor(serve_one, config, floor):
     submit(proxy, "batch", thinkcap={"min_tokens": floor, "loop": False})
     wait_for(lambda: states(proxy) == [("batch", False)])
     assert proxy.chat(key("chat"), reasoning_budget=5).status == 200
-    cut = proxy.app.activity.recent[0].outcome
+    cut = proxy.recent[0].outcome
     assert (cut.ended_by, cut.reasoning_tokens >= max(floor, LEAST_THOUGHT)) == ("load", True)
 
 
@@ -158,7 +158,7 @@ def test_no_thought_gives_way_to_a_lower_priority_or_to_a_keys_own_limit(
     submit(proxy, first, reasoning_budget=4000)
     wait_for(lambda: states(proxy) == [(first, False)])
     assert proxy.chat(key(second), reasoning_budget=5).status == 200
-    assert proxy.app.activity.recent[0].outcome.ended_by == "budget"
+    assert proxy.recent[0].outcome.ended_by == "budget"
 
 
 def test_no_more_thoughts_give_way_than_the_waiting_key_may_use(team):

@@ -24,8 +24,9 @@ from tests.test_live_cut import endless
 from thinkcap_backends import pool
 from thinkcap_backends.errors import EngineLost, Loading
 from thinkcap_backends.http import Http
+from thinkcap_backends.server import UpstreamOptions
 from thinkcap_backends.tokenizer_files import TokenizerFiles
-from thinkcap_backends.upstream import Upstream, UpstreamOptions
+from thinkcap_backends.upstream import Upstream
 
 
 @pytest.fixture
@@ -275,7 +276,7 @@ def test_a_client_that_does_not_read_delays_no_one(serve_on, fields, problem):
         client.sendall(head % len(body) + body)
         wait_for(lambda: proxy.running)
         assert proxy.ask(3).answer == REPLY
-        assert proxy.app.activity.recent[0].problem == problem
+        assert proxy.recent[0].problem == problem
 
 
 def test_turns_go_on_when_the_log_cannot_be_written(model, enter):

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.gbnf import answer_grammar, call_grammar, unenforced_keywords
+from thinkcap_backends.constraints.limits import Unsupported
 from thinkcap_backends.constraints.syntax import SYNTAXES
 from thinkcap_backends.constraints.tools import Toolset
-from thinkcap_backends.gbnf.notation import Unsupported
 
 TREE = {
     "$ref": "#/$defs/node",

@@ -161,7 +161,7 @@ def test_a_client_that_hangs_up_stops_the_engine(serve, stream):
             client.sendall(head % len(body) + body)
             wait_for(lambda reached=reached: any(map(reached, proxy.running)))
         wait_for(lambda: not proxy.running, 5)
-        assert proxy.app.activity.recent[-1].problem == "abandoned"
+        assert proxy.recent[-1].problem == "abandoned"
         if proxy.upstream:
             wait_for(lambda: not proxy.upstream.busy, 10)
         assert proxy.ask(max_tokens=2).finish == "length"

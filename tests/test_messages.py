@@ -51,7 +51,7 @@ def test_answer_now_works_in_this_dialect_too(serve_on):
         assert proxy.answer_now(next(iter(stream)).message.id)["success"]
         message = stream.get_final_message()
     assert message.content[-1].text == REPLY
-    assert proxy.app.activity.recent[-1].outcome.ended_by == "request"
+    assert proxy.recent[-1].outcome.ended_by == "request"
 
 
 def test_stop_reasons(serve_one):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests import scripts
 from tests.gbnf import answer_grammar
 from tests.servers import puppet
-from thinkcap_backends.constraints.kinds import Unsupported
+from thinkcap_backends.constraints.limits import Unsupported
 from thinkcap_backends.conversation import Conversation
 from thinkcap_backends.errors import SetupError
 from thinkcap_backends.gbnf.xgrammar import for_xgrammar

@@ -58,7 +58,8 @@ def test_limits_that_are_lowered_in_mid_leg_stop_the_leg():
     stage = toy().turn(100)
     stage.next()
     stage.says("<think>", *words(5))
-    stage.turn.limits = replace(stage.turn.limits, budget=3)
+    stage.turn.transcript.limits = replace(stage.turn.limits, budget=3)
+    stage.turn.review()
     stage.says(" a")
     assert stage.turn.wants_stop
     stage.next()

@@ -51,7 +51,7 @@ def test_a_retry_gets_the_whole_thought_and_no_token_is_thought_twice(serve, fir
         assert said(response.read().decode()) == (thought_of(2500), REPLY)
     wait_for(lambda: not proxy.running)
     assert thinking_spent(proxy) == 2500
-    assert proxy.app.activity.recent[-1].outcome.timings["predicted_n"] < 2500
+    assert proxy.recent[-1].outcome.timings["predicted_n"] < 2500
 
 
 async def test_an_old_server_survives_a_retry_with_exactly_what_its_slot_holds(llama_server):
@@ -90,7 +90,7 @@ def test_the_deadline_stands_still_until_the_retry(serve_one):
     with opened(proxy.url, RETRY) as response:
         response.read()
     wait_for(lambda: not proxy.running)
-    outcome = proxy.app.activity.recent[-1].outcome
+    outcome = proxy.recent[-1].outcome
     assert (outcome.ended_by, outcome.reasoning_tokens - outcome.overrun > before + 1) == (
         "deadline",
         True,
@@ -146,7 +146,7 @@ def test_the_official_clients_with_a_short_timeout(serve_one, dialect):
         proxy.answer_now(retry.id)
         whole = reply.result().model_dump_json()
     wait_for(lambda: not proxy.running)
-    outcome = proxy.app.activity.recent[-1].outcome
+    outcome = proxy.recent[-1].outcome
     assert thinking_spent(proxy) == outcome.reasoning_tokens >= retry.inherited.thinking
     assert json.dumps(thought_of(outcome.reasoning_tokens)) in whole
     assert REPLY in whole

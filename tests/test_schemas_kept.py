@@ -13,11 +13,10 @@ from hypothesis import strategies as st
 
 from tests import schemas
 from tests.gbnf import answer_grammar, call_grammar, unenforced_keywords
-from thinkcap_backends.constraints.limits import Work
+from thinkcap_backends.constraints.limits import Unsupported, Work
 from thinkcap_backends.constraints.syntax import SYNTAXES
 from thinkcap_backends.constraints.tools import Toolset
 from thinkcap_backends.gbnf.formats import FORMATS
-from thinkcap_backends.gbnf.notation import Unsupported
 
 WHOLE, TEXT = {"type": "integer"}, {"type": "string"}
 NODE = {"properties": {"next": {"allOf": [{"$ref": "#"}]}, "n": WHOLE}}

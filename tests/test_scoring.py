@@ -7,9 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from thinkcap.commands.tune import maths
-from thinkcap.commands.tune.scoring import agree, is_right, mark
+from thinkcap.commands.tune.scoring import answer_in, mark
 
 CALL = json.dumps([{"name": "add", "arguments": '{"a": 1, "b": 2.0}'}])
+
+
+def is_right(reply, expected, question=""):
+    return mark(reply, expected, question).right
 
 
 @pytest.mark.parametrize(
@@ -36,8 +40,8 @@ def test_a_number_from_the_question_is_not_taken_for_the_answer():
 
 
 def test_agreement():
-    assert agree(r"So \boxed{5}", "The answer is 5.")
-    assert not agree("The answer is 6.", "The answer is 5.")
+    assert is_right(r"So \boxed{5}", answer_in("The answer is 5."))
+    assert not is_right("The answer is 6.", answer_in("The answer is 5."))
 
 
 @pytest.mark.parametrize("extra", [True, False])
@@ -88,7 +92,7 @@ def test_a_reply_has_one_answer(monkeypatch, extra, reply, right, wrong):
     if not extra:
         monkeypatch.setattr(maths, "find_spec", lambda _: None)
     assert (is_right(reply, right), is_right(reply, wrong)) == (True, False)
-    assert agree(reply + " ", reply)
+    assert is_right(reply + " ", answer_in(reply))
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def test_with_nothing_kept_a_hang_up_stops_the_engine(serve_one, flag):
     with opened(proxy.url, thinkcap={"loop": False}) as response:
         response.read(1)
     wait_for(lambda: not proxy.running, 5)
-    assert proxy.app.activity.recent[-1].problem == "abandoned"
+    assert proxy.recent[-1].problem == "abandoned"
 
 
 def test_a_new_stream_takes_the_old_ones_place_in_a_full_queue(serve_one):

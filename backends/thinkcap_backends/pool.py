@@ -10,8 +10,7 @@ from pathlib import PurePath
 import structlog
 
 from thinkcap_backends.arrivals import Arrivals
-from thinkcap_backends.conversation import Conversation as Conversation
-from thinkcap_backends.conversation import Homes
+from thinkcap_backends.conversation import Conversation, Homes
 from thinkcap_backends.errors import (
     EngineLost,
     Failure,
@@ -361,7 +360,6 @@ class Lease:
             return await self.acquire(
                 lambda: sorted(members, key=lambda m: (m.problem is not None, m is lost, m.load)),
                 patience=COMEBACK_SECONDS,
-                fingerprint=card.fingerprint,
                 identity=card.identity,
             )
         raise EngineLost(
@@ -372,7 +370,6 @@ class Lease:
         self,
         candidates: Callable[[], list[Member]],
         patience: float,
-        fingerprint: str = "",
         identity: object = None,
     ) -> None:
         """Try the candidates until `patience` runs out, or for longer while one is loading."""
@@ -385,11 +382,9 @@ class Lease:
                 except Failure as failure:
                     failures.append(failure)
                     continue
-                card = engine.card
                 # The member may have come back with another model, or another may now list ours.
                 wanted = member in self._pool.offering(self._model)
-                same = fingerprint in ("", card.fingerprint) and identity in (None, card.identity)
-                if wanted and same:
+                if wanted and identity in (None, engine.card.identity):
                     self.engine = engine
                     return
                 failures.append(EngineLost(f"{member.source.name} has another model"))

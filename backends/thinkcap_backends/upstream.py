@@ -9,8 +9,7 @@ from thinkcap_backends.llama_server.server import LlamaCpp
 from thinkcap_backends.ollama.server import Ollama
 from thinkcap_backends.protocol import Engine
 from thinkcap_backends.python_server import LlamaCppPython
-from thinkcap_backends.server import Server
-from thinkcap_backends.server import UpstreamOptions as UpstreamOptions
+from thinkcap_backends.server import Server, UpstreamOptions
 from thinkcap_backends.sglang import Sglang
 from thinkcap_backends.vllm import Vllm
 

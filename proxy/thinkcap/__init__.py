@@ -1,9 +1,4 @@
 """A thinking budget for llama.cpp that holds, and whose cut re-reads nothing.
 
-Its interface is the command, its routes and its config file. docs/architecture.md says which Python
-names are public.
+Its interface is the command, its routes and its files. No Python name is public.
 """
-
-from thinkcap.compat import install
-
-install()

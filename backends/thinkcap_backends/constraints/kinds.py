@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from thinkcap_backends.constraints.limits import Unsupported as Unsupported
 from thinkcap_backends.constraints.tools import Toolset
 
 

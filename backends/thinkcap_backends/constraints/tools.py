@@ -43,8 +43,3 @@ class Toolset:
             self._made[key] = make()
         made: T = self._made[key]
         return made
-
-    def types(self, tool: str, parameter: str) -> set[str]:
-        """The JSON types that a parameter may have; none if the schema does not say."""
-        found = (signature.parameter(parameter) for signature in self.signatures.get(tool, ()))
-        return {kind for each in found if each for kind in each.types}

@@ -9,8 +9,8 @@ from thinkcap_backends.constraints.kinds import (
     OpenCall,
     Schema,
     Trial,
-    Unsupported,
 )
+from thinkcap_backends.constraints.limits import Unsupported
 from thinkcap_backends.gbnf.calls import Calls, marker
 from thinkcap_backends.gbnf.notation import Grammar, allowing_only, check_size
 from thinkcap_backends.gbnf.schema import Values

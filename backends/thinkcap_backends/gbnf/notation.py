@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from os.path import commonprefix
 from typing import Any, TypeVar
 
-from thinkcap_backends.constraints.limits import Impossible, TooLarge, Work
-from thinkcap_backends.constraints.limits import Unsupported as Unsupported
+from thinkcap_backends.constraints.limits import Impossible, TooLarge, Unsupported, Work
 
 T = TypeVar("T")
 

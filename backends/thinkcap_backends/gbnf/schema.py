@@ -67,11 +67,6 @@ class Values:
     def key(self, name: str) -> str:
         return f'{literal(name if self._gemma else listed.in_json(name))} ":" {self.space}'
 
-    def flattened(self, schema: Json) -> Json:
-        """The schema with what `$ref` and `allOf` add to it merged in."""
-        choices = self.shapes.of(schema)
-        return choices[0] if len(choices) == 1 else {"anyOf": choices}
-
     def _catch_up(self) -> None:
         while self._postponed and not self._depth:
             self._compile(*self._postponed.pop())

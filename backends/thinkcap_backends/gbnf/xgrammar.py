@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from thinkcap_backends.constraints.kinds import Unsupported
+from thinkcap_backends.constraints.limits import Unsupported
 
 _LEXEME = re.compile(
     r"""(?P<quoted> "(?:[^"\\]++|\\.)*+" | \[(?:[^\]\\]++|\\.)*+\] )

@@ -14,8 +14,8 @@ from thinkcap_backends.constraints.kinds import (
     Compiled,
     Constraint,
     Schema,
-    Unsupported,
 )
+from thinkcap_backends.constraints.limits import Unsupported
 from thinkcap_backends.constraints.syntax import CALL_ID, NAME
 from thinkcap_backends.constraints.tools import Toolset
 

@@ -10,8 +10,9 @@ from thinkcap_backends.embedded.options import EmbeddedOptions
 from thinkcap_backends.embedded.source import Embedded
 from thinkcap_backends.pool import Pool
 from thinkcap_backends.protocol import Source
+from thinkcap_backends.server import UpstreamOptions
 from thinkcap_backends.tokenizer_files import TokenizerFiles, read_template
-from thinkcap_backends.upstream import Upstream, UpstreamOptions
+from thinkcap_backends.upstream import Upstream
 
 Engines = EmbeddedOptions | UpstreamOptions
 

@@ -8,10 +8,14 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from thinkcap.config.sections import DEFAULT_WRAP_UP as DEFAULT_WRAP_UP
-from thinkcap.config.sections import FamilySettings, Key, KeySettings, PresetSettings, setting
-from thinkcap.config.sections import Section as Section
-from thinkcap.config.sections import ThinkingSettings as ThinkingSettings
+from thinkcap.config.sections import (
+    FamilySettings,
+    Key,
+    KeySettings,
+    PresetSettings,
+    ThinkingSettings,
+    setting,
+)
 from thinkcap.core.values import Budget, Count, Limit, Lower, Number, Seconds, suggest
 from thinkcap.model.families.family import FAMILIES, Family
 from thinkcap_backends.embedded.options import DEFAULT_CACHE_RAM

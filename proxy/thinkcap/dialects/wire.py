@@ -77,7 +77,7 @@ def invalid(field: str, problem: str) -> Rejected:
     return Rejected(f"{field}: {problem}" if field else problem, param=field or None)
 
 
-async def read_bytes(http: web.Request, claim: Callable[[int], None] | None = None) -> bytes:
+async def read_bytes(http: web.Request, claim: Callable[[int], None]) -> bytes:
     """`claim` is told how many bytes have come so far, and raises if there is no room for them."""
     refusal = TooLarge(f"the request is larger than {MOST_BYTES >> 20} MiB")
     if (http.content_length or 0) > MOST_BYTES:
@@ -89,8 +89,7 @@ async def read_bytes(http: web.Request, claim: Callable[[int], None] | None = No
                 body += await http.content.readany()
             if len(body) > MOST_BYTES:
                 raise refusal
-            if claim:
-                claim(len(body))
+            claim(len(body))
     except TimeoutError:
         raise TooSlow(f"the rest of the body did not come within {SILENCE_SECONDS} s") from None
     except web.RequestPayloadError:

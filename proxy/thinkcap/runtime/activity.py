@@ -8,8 +8,7 @@ from functools import partial
 
 import structlog
 
-from thinkcap.runtime.history import Ended as Ended
-from thinkcap.runtime.history import History, Trouble
+from thinkcap.runtime.history import Ended, History, Trouble
 from thinkcap.runtime.ledger import Ledger
 from thinkcap.runtime.metrics import Metrics
 from thinkcap.runtime.run import Run
@@ -31,12 +30,6 @@ class Activity:
         self._metrics = metrics
         metrics.gauge("running_turns", "Turns that hold a slot", partial(self._count, False))
         metrics.gauge("queued_turns", "Turns that wait for a slot", partial(self._count, True))
-
-    @property
-    def recent(self) -> list[Ended]:
-        """The turns of all keys that are still remembered, the oldest first."""
-        turns = (ended for history in self.histories.values() for ended in history.turns)
-        return sorted(turns, key=lambda ended: ended.at)
 
     def _count(self, waiting: bool) -> int:
         return sum(run.waiting == waiting for run in self.running)

@@ -9,8 +9,8 @@ from thinkcap_backends.constraints.kinds import (
     Compiler,
     Constraint,
     OpenCall,
-    Unsupported,
 )
+from thinkcap_backends.constraints.limits import Unsupported
 from thinkcap_backends.constraints.syntax import Tags
 from thinkcap_backends.constraints.tools import Toolset
 from thinkcap_backends.errors import Rejected

@@ -58,8 +58,8 @@ class NativeTurn:
     def cut(self, reason: Reason) -> None:
         self._wanted_cut = self._wanted_cut or reason
 
-    async def run(self, lease: Lease | None = None) -> Outcome:
-        """With a lease the turn waits in the pool's queue, and may end up on another engine."""
+    async def run(self, lease: Lease) -> Outcome:
+        """The turn waits in the pool's queue, and may end up on another engine."""
         setup, engine = self._setup, self._engine
         request, seconds = setup.request, setup.terms.deadline
         rendered = await render(engine, Chat(request.messages, request.tools, setup.variables))
@@ -69,9 +69,8 @@ class NativeTurn:
         room = prompt_tokens + min(
             limits.max_tokens, engine.card.context // (engine.slots.count + 1)
         )
-        if lease:
-            await lease.wait_for_room(room)
-            engine = self._engine = lease.engine
+        await lease.wait_for_room(room)
+        engine = self._engine = lease.engine
         deadline = None if seconds is None else Deadline(seconds)
         handed_on = self._handed_on(limits, list(rendered.messages))
         async with aclosing(self._route.stream(handed_on, room)) as stream:

@@ -42,7 +42,6 @@ class Run:
     turn: Steerable | None = None
     ledger: Ledger | None = None
     outcome: Outcome | None = None
-    _cut_wanted: bool = False
     cut_for: Reason | None = field(default=None, init=False)
     """Why it has been told to answer now."""
     preset: str | None = field(default=None, kw_only=True)
@@ -119,14 +118,14 @@ class Run:
 
     def attach(self, turn: Steerable, ledger: Ledger | None = None) -> None:
         self.turn, self.ledger = turn, ledger
-        if self._cut_wanted:
-            turn.cut(self.cut_for or "request")
+        if self.cut_for:
+            turn.cut(self.cut_for)
 
     def answer_now(self, reason: Reason = "request") -> bool:
         """False if there is no thinking left to end."""
         if self.turn and not self.turn.may_think:
             return False
-        self._cut_wanted, self.cut_for = True, self.cut_for or reason
+        self.cut_for = self.cut_for or reason
         if self.turn:
             self.turn.cut(reason)
         return True

@@ -23,8 +23,7 @@ from thinkcap.server.bodies import Bodies
 from thinkcap.server.exchange import json_response
 from thinkcap.server.gate import Gate
 from thinkcap.server.models import listing
-from thinkcap.server.orders import Dialect as Dialect
-from thinkcap.server.orders import Orders
+from thinkcap.server.orders import Dialect, Orders
 from thinkcap.server.passthrough import Passthrough, is_web_ui
 from thinkcap_backends.errors import EngineLost, NotFound, UnknownModel
 

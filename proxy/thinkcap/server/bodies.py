@@ -27,7 +27,7 @@ T = TypeVar("T")
 class Bodies:
     """Counts each body from its first byte until its request has been answered."""
 
-    def __init__(self, owner_of: Callable[[web.Request], str] = lambda _: "") -> None:
+    def __init__(self, owner_of: Callable[[web.Request], str]) -> None:
         self._owner_of = owner_of
         self._claims: dict[int, tuple[str, int]] = {}
         self._held: Counter[str] = Counter()

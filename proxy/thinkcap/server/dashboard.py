@@ -42,7 +42,7 @@ def _page() -> tuple[str, str]:
     return html, "; ".join(rules)
 
 
-def state(activity: Activity, pool: Pool, owner: str | None, *, viewer: str | None = None) -> Json:
+def state(activity: Activity, pool: Pool, owner: str | None, *, viewer: str) -> Json:
     """Only the turns of that key, or with None those of all. `viewer` is the key that asks."""
     histories = {name: h for name, h in activity.histories.items() if owner in (None, name)}
     turns = (ended for h in histories.values() for ended in islice(reversed(h.turns), _ROWS))
@@ -79,7 +79,7 @@ def _running(run: Run) -> Json:
     }
 
 
-def _ended(ended: Ended, viewer: str | None) -> Json:
+def _ended(ended: Ended, viewer: str) -> Json:
     outcome = ended.outcome
     return {
         "id": ended.id,

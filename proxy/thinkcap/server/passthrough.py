@@ -43,13 +43,13 @@ def is_web_ui(http: web.Request) -> bool:
 class Passthrough:
     """Hands a request to an upstream as it is, in its turn, and copies the reply back."""
 
-    def __init__(self, pool: Pool, opened: Collection[str], bodies: Bodies | None = None) -> None:
-        self._bodies = bodies or Bodies()
+    def __init__(self, pool: Pool, opened: Collection[str], bodies: Bodies) -> None:
+        self._bodies = bodies
         self.running: set[asyncio.Task[object]] = set()
         self._pool = pool
         self.opened = opened
 
-    async def handle(self, http: web.Request, party: Party | None = None) -> web.StreamResponse:
+    async def handle(self, http: web.Request, party: Party) -> web.StreamResponse:
         if not self._pool.members[0].http:
             raise NotFound(f"there is no route {http.path}; the dashboard is at /thinkcap")
         if not self.is_open(http):

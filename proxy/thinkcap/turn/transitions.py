@@ -111,11 +111,6 @@ class Turn:
     def limits(self) -> Limits:
         return self.transcript.limits
 
-    @limits.setter
-    def limits(self, limits: Limits) -> None:
-        self.transcript.limits = limits
-        self.review()
-
     def cut(self, reason: Reason) -> None:
         """End the thinking as soon as the engine can be stopped."""
         self.wanted_cut = self.wanted_cut or reason

@@ -51,10 +51,6 @@ def mark(reply: str, expected: str, question: str = "") -> Mark:
     return _mark_words(reply, wanted)
 
 
-def is_right(reply: str, expected: str, question: str = "") -> bool:
-    return mark(reply, expected, question).right
-
-
 def answer_in(reply: str, question: str = "") -> str:
     """A reply's answer, in the form that an expected one has."""
     if structures.is_all_of(reply):
@@ -63,10 +59,6 @@ def answer_in(reply: str, question: str = "") -> str:
     if letter := re.match(r"\(?([A-J])(?:[.,:)]|$)", _DRESSING.sub("", final).strip()):
         return letter[1]
     return maths.value_in(final, question, stated=stated) or final
-
-
-def agree(reply: str, reference: str, question: str = "") -> bool:
-    return reply == reference or is_right(reply, answer_in(reference, question), question)
 
 
 def _marked(reply: str) -> str | None:

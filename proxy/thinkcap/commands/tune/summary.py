@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from thinkcap.commands.tune.marking import Marks, mark_all
+from thinkcap.commands.tune.marking import Marks
 from thinkcap.commands.tune.questions import Question
 from thinkcap.commands.tune.results import Arm, Results
 
@@ -40,10 +40,6 @@ def wilson(successes: int, trials: int) -> tuple[float, float]:
     return max((centre - spread) / (trials + Z95**2), 0), min(
         (centre + spread) / (trials + Z95**2), 1
     )
-
-
-def summarize(questions: Sequence[Question], arms: Sequence[Arm], results: Results) -> list[Row]:
-    return rows_of(mark_all(questions, arms, results, None), questions, results)
 
 
 def rows_of(marks: Marks, questions: Sequence[Question], results: Results) -> list[Row]:

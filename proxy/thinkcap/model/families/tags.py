@@ -31,7 +31,7 @@ class TagReader:
         sink: Sink,
         tags: Tags,
         signatures: Sequence[Signature],
-        ending: Ending | None = None,
+        ending: Ending,
     ) -> None:
         self._cursor = cursor
         self._sink = sink
@@ -91,13 +91,12 @@ class TagReader:
         cursor, tags = self._cursor, self._tags
         closers = (tags.end.strip(), tags.end.rstrip())
         opening = tags.key.split()[0]
-        ends = _scanner(closers, (opening, *(self._ending.marks if self._ending else ())))
+        ends = _scanner(closers, (opening, *self._ending.marks))
         while (end := (yield from cursor.stream_until(ends, sink))) not in closers:
             cursor.put_back(end)
             if end.lstrip() == opening:
                 over = self._is_next_argument(key)
             else:
-                assert self._ending
                 over = self._ending.is_here()
             if (yield from cursor.looking_at(over)):
                 return
