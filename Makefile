@@ -9,7 +9,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint requirements.lock
 ENGINES := CACHE="$(CACHE)" DEVICE="$(DEVICE)" PATH="$(CURDIR)/$(BIN):$(PATH)" scripts/engines.sh
 
-.PHONY: run test test-servers other-servers lint bench parity soak lock servers
+.PHONY: run test test-servers other-servers lint bench parity fidelity soak lock servers
 
 run: .venv/local-$(DEVICE)
 	$(BIN)/thinkcap serve $(ARGS)
@@ -31,6 +31,9 @@ bench: .venv/dev servers other-servers
 
 parity: .venv/dev servers
 	ENGINE_CACHE="$(CACHE)" $(BIN)/python -m bench.parity $(ARGS)
+
+fidelity: .venv/dev servers
+	ENGINE_CACHE="$(CACHE)" $(BIN)/python -m bench.fidelity $(ARGS)
 
 soak: .venv/dev servers
 	ENGINE_CACHE="$(CACHE)" $(BIN)/python -m bench.soak $(ARGS)

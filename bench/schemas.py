@@ -30,8 +30,6 @@ def findings(judge, record):
     if compiled and not judge.compiles(compiled.grammar):
         yield "grammars that llama.cpp refuses", compiled.grammar[:200]
         compiled = None
-    if compiled and compiled.unenforced:
-        yield "schemas with a warning", None
     for test in record["tests"]:
         text = json.dumps(test["data"], ensure_ascii=False)
         yield "valid values" if test["valid"] else "invalid values", None
@@ -39,9 +37,7 @@ def findings(judge, record):
         if test["valid"] and not allowed:
             yield ("valid forbidden", text) if compiled else ("valid of refused schemas", None)
         elif allowed and not test["valid"]:
-            yield "invalid allowed", f"{compiled.unenforced} {text}"
-            if not compiled.unenforced:
-                yield "invalid allowed with no warning", text
+            yield "invalid allowed", text
 
 
 def main():

@@ -4,12 +4,8 @@ from thinkcap_backends.constraints.kinds import OpenCall, Schema
 from thinkcap_backends.gbnf.compiler import compile_gbnf
 
 
-def answer_grammar(schema):
-    return compile_gbnf(Schema(schema)).grammar
-
-
-def unenforced_keywords(schema):
-    return list(compile_gbnf(Schema(schema)).unenforced)
+def answer_grammar(schema, plain_numbers=False):
+    return compile_gbnf(Schema(schema, plain_numbers)).grammar
 
 
 def call_grammar(tools, opener, written):

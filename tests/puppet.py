@@ -79,15 +79,20 @@ def write(
     sway: float = 0,
     suppress: Sequence[str] = (),
     ballast: int = 0,
+    fork: Chain = (),
 ) -> list[bytes]:
     """Write the model and return its vocabulary. Any unscripted token leads to `answer`.
 
     The last of `control` ends a turn. With some `sway`, the logits depend a little on all that
     the first layer remembers, which shows whether a state was restored faithfully. `ballast`
     widens the layers by units that do nothing, which slows the puppet to a real model's pace.
+    Wherever the first piece of `fork` is due, the others are as likely, so that a bias can choose.
     """
     rng = np.random.default_rng(0)
     vocab, embeddings, codes = compose(rng, chains, control, markers, answer, later, trigger)
+    if fork:
+        first, *others = (vocab.index(_bytes(piece)) for piece in fork)
+        codes[others] = codes[first]
     out = gguf.GGUFWriter(path, arch)
     out.add_name("puppet")
     _add_tokenizer(out, vocab, control, markers, template)

@@ -212,7 +212,9 @@ def test_whatever_the_grammar_allows_is_read_as_a_valid_call(judge, name, seed):
     syntax = SYNTAXES[name]
     if (syntax.heads[0][1] + syntax.tail).isascii():  # the judge invents nothing else
         rules = call_grammar(
-            Toolset(syntax, {"run": schema}, parallel=False), syntax.openers[0], ""
+            Toolset(syntax, {"run": schema}, parallel=False, plain_numbers=True),
+            syntax.openers[0],
+            "",
         )
         reader = read(name, [judge.invent(rules, seed)], schema)
         [(_, arguments)] = parsed(reader)

@@ -67,7 +67,8 @@ def test_choosing_a_quantization(quant, chosen):
 
 
 def test_the_log_has_a_line_for_each_turn_and_no_text(model):
-    with engines.thinkcap("--model", model(long_thought()), "--host", "0.0.0.0") as proxy:
+    flags = "--model", model(long_thought()), "--gpu-layers", 0, "--host", "0.0.0.0"
+    with engines.thinkcap(*flags) as proxy:
         body = {"messages": QUESTION, "thinking_budget": 128}
         reply = engines.fetch(proxy.url + "/v1/chat/completions", body)
         log = proxy.log

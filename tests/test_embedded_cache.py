@@ -85,7 +85,8 @@ def runner(model):
 
 
 def ids(seed, length):
-    return list(prose(seed, length).encode())
+    """The words of `long_thought(50)`. A puppet's letters would all give the same state."""
+    return random.Random(seed).choices(range(268, 318), k=length)
 
 
 def opening(prompt, *forks):

@@ -100,7 +100,7 @@ CHATS = {
     "empty call": Chat([FIRST, CALLS | {"tool_calls": [call(1, "clock")]}, result(1, "")], TOOLS),
     "numbers": Chat([FIRST, CALLS | {"tool_calls": [NUMBERS]}, result(1, "Ok")], TOOLS),
     "two calls": Chat(
-        [FIRST, CALLS | {"tool_calls": [OSLO, RICH]}, result(2, "None"), result(1, "Rain")], TOOLS
+        [FIRST, CALLS | {"tool_calls": [OSLO, RICH]}, result(1, "Rain"), result(2, "None")], TOOLS
     ),
     "after a round": Chat([SYSTEM, *ROUND, THOUGHTFUL, SECOND], [WEATHER]),
 }

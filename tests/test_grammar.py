@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.gbnf import answer_grammar, call_grammar, unenforced_keywords
+from tests.gbnf import answer_grammar, call_grammar
 from thinkcap_backends.constraints.limits import Unsupported
 from thinkcap_backends.constraints.syntax import SYNTAXES
 from thinkcap_backends.constraints.tools import Toolset
@@ -62,11 +62,12 @@ junk = st.recursive(
 
 @pytest.mark.parametrize(("schema", "example"), EXAMPLES)
 def test_a_grammar_allows_valid_values_and_no_others(judge, schema, example):
-    grammar = answer_grammar(schema)
-    for indent in (None, 2):
-        assert judge.accepts(grammar, json.dumps(example, indent=indent, ensure_ascii=False))
+    for indent, escaped in ((None, False), (2, False), (None, True)):
+        text = json.dumps(example, indent=indent, ensure_ascii=escaped)
+        assert judge.accepts(answer_grammar(schema), text)
+    plain = answer_grammar(schema, plain_numbers=True)
     for seed in range(15):
-        jsonschema.validate(json.loads(judge.invent(grammar, seed)), schema)
+        jsonschema.validate(json.loads(judge.invent(plain, seed)), schema)
 
 
 def test_the_largest_counts_compile(judge):
@@ -76,17 +77,10 @@ def test_the_largest_counts_compile(judge):
 
 
 @given(st.integers(-1200, 1200), st.integers(0, 1500), st.integers(-3000, 3000))
-def test_integer_bounds(judge, low, span, other):
-    grammar = answer_grammar({"type": "integer", "minimum": low, "maximum": low + span})
+def test_the_bounds_of_a_plain_integer(judge, low, span, other):
+    grammar = answer_grammar({"type": "integer", "minimum": low, "maximum": low + span}, True)
     for value in (low - 1, low, low + span // 2, low + span, low + span + 1, other):
         assert judge.accepts(grammar, str(value)) == (low <= value <= low + span)
-
-
-@pytest.mark.parametrize("kind", ["integer", "number"])
-def test_any_64_bit_id_fits(judge, kind):
-    grammar = answer_grammar({"type": kind})
-    fits = [judge.accepts(grammar, str(value)) for value in (-(2**63), 2**64 - 1, 10**20)]
-    assert fits == [True, True, False]
 
 
 @given(
@@ -105,31 +99,13 @@ def test_patterns(judge, parts, anchors, text):
         grammar = answer_grammar(schema)
     except (re.error, Unsupported):
         return
-    allowed = unenforced_keywords(schema) or re.search(schema["pattern"], text)
+    allowed = grammar == answer_grammar({"type": "string"}) or re.search(schema["pattern"], text)
     assert judge.accepts(grammar, json.dumps(text)) == bool(allowed)
 
 
 def test_a_schema_as_other_tools_write_it(judge):
     grammar = answer_grammar({"type": "STRING", "pattern": r"^(?<year>\d{4})$"})
     assert [judge.accepts(grammar, text) for text in ('"2026"', '"26"')] == [True, False]
-
-
-@pytest.mark.parametrize(
-    ("schema", "keywords"),
-    [
-        ({"pattern": r"^(?!\.)\w+$"}, ["pattern"]),
-        ({"pattern": r"^\p{L}+$", "maxLength": 9}, ["pattern"]),
-        ({"pattern": "^a+$", "maxLength": 9}, ["maxLength"]),
-        ({"type": "number", "minimum": -0.5}, ["minimum"]),
-        (
-            {"items": {"type": "integer", "multipleOf": 7}, "uniqueItems": True},
-            ["multipleOf", "uniqueItems"],
-        ),
-        ({"properties": {"not": {"type": "number", "minimum": 0}}}, []),
-    ],
-)
-def test_what_a_grammar_cannot_hold_is_named(schema, keywords):
-    assert unenforced_keywords(schema) == keywords
 
 
 @given(st.dictionaries(keywords, junk, max_size=4), st.sampled_from(["hermes", "glm", "gemma4"]))

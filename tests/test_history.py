@@ -136,7 +136,6 @@ PASTS = [
         "an image",
     ),
     (RESPONSES, [item("reasoning", encrypted_content="gAAA"), *QUESTION], "", "encrypted"),
-    (RESPONSES, [{"id": "rs_1"}, *QUESTION], "", "set store to false"),
     (RESPONSES, [item("from_the_future", output=5), *QUESTION], "", "from_the_future"),
 ]
 
@@ -181,7 +180,6 @@ def test_every_past_gets_an_answer(serve_on, qwen, backend):
         (MESSAGES, said("user", PDF)),
         (RESPONSES, said("user", item("input_file", file_id="f"))),
         (RESPONSES, item("mesage", content="Hi")),
-        (RESPONSES, item("item_reference", id="msg_1")),
     ],
 )
 def test_new_input_that_cannot_be_read_is_refused_and_later_forgiven(route, last):
@@ -198,6 +196,7 @@ def test_a_model_that_can_see_keeps_its_images(qwen):
     assert seeing.needs_native
 
 
+REMINDER = text("<system-reminder>Fog</system-reminder>")
 LOOP = [*QUESTION, called(reasoning_content="Hm"), result()]
 BLOCKS = [*QUESTION, *used(text("Cold"))]
 BLOCKS[1]["content"].insert(0, item("thinking", thinking="Hm"))
@@ -214,8 +213,8 @@ ITEMS = [
     [
         (CHAT, LOOP, [*LOOP, said("system", text("Fog"))]),
         (CHAT, LOOP, [*LOOP[:2], said("developer", text("Fog")), LOOP[2]]),
-        (CHAT, LOOP, [*LOOP, said("user", text("<system-reminder>Fog</system-reminder>"))]),
-        (MESSAGES, BLOCKS, [*BLOCKS[:2], said("user", *BLOCKS[2]["content"], text("Fog"))]),
+        (CHAT, LOOP, [*LOOP, said("user", REMINDER)]),
+        (MESSAGES, BLOCKS, [*BLOCKS[:2], said("user", *BLOCKS[2]["content"], REMINDER)]),
         (RESPONSES, ITEMS, [*ITEMS, said("developer", text("Fog"))]),
         (RESPONSES, ITEMS, [*ITEMS, item("current_time_reminder", current_time="Fog")]),
     ],

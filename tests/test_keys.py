@@ -72,7 +72,8 @@ def test_the_ceiling_after_a_tool_holds_until_the_user_speaks_again():
         "role": "user",
         "content": [{"type": "tool_result", "tool_use_id": "1", "content": "x"}],
     }
-    assert budget([*QUESTION, use, result], messages.read, max_tokens=4000) == 50
+    asked = {"max_tokens": 4000, "thinking": {"type": "adaptive"}}
+    assert budget([*QUESTION, use, result], messages.read, **asked) == 50
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -123,7 +124,7 @@ def test_use_is_counted_under_the_name_and_never_shows_the_key(model, config):
     with engines.thinkcap(*flags) as proxy:
         usage = fetch(proxy.url + CHAT, {"messages": QUESTION}, key("ann")).json["usage"]
         fetch(proxy.url + CHAT, {"messages": QUESTION}, key("bob"))
-        metrics = fetch(proxy.url + "/metrics", headers=key("bob")).text
+        metrics = fetch(proxy.url + "/metrics", headers=key("root")).text
         seen = {
             n: fetch(proxy.url + "/thinkcap/state", headers=key(n)).json for n in ("ann", "root")
         }

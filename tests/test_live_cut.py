@@ -10,6 +10,7 @@ from tests.puppet import ATTENTION, MARKERS, TURN
 from tests.rig import QUESTION
 from tests.scripts import REPLY, drainable, long_thought, text, thinks, words
 from tests.test_budget import CLOSING, INSERTED, assert_clean_cut
+from thinkcap.policies.loop import SHORTEST_RUN
 
 
 def endless(period=3000):
@@ -121,8 +122,8 @@ def test_a_loop_is_cut_within_a_few_repeats(serve):
     proxy = serve(endless(200))
     result = proxy.ask()
     assert (result.answer, result.report["ended_by"]) == (REPLY, "loop")
-    assert result.thinking - result.report["overrun"] < 200 * 4.5
-    assert proxy.ask(2000, thinkcap={"loop": False}).report["ended_by"] == "budget"
+    assert result.thinking - result.report["overrun"] < SHORTEST_RUN + 200 * 1.5
+    assert proxy.ask(3000, thinkcap={"loop": False}).report["ended_by"] == "budget"
 
 
 def test_grace_reads_nothing_again(serve):

@@ -12,7 +12,9 @@ from tests.puppet import EOS, TURN
 from tests.scripts import CALL, REPLY, WEATHER, thinks, words
 from tests.toy import toy
 from thinkcap.policies.counting import Counting
-from thinkcap.policies.loop import Loop
+from thinkcap.policies.loop import SHORTEST_RUN, Loop
+
+ALL = {"loop": "all"}
 
 
 def fires_at(tokens):
@@ -30,10 +32,10 @@ def tokens_of(text):
 def test_any_period_is_found_within_a_few_repeats(period, lead, alphabet, seed):
     choose = random.Random(seed)
     passage = choose.choices(range(alphabet), k=period)
-    found = fires_at([*range(60_000, 60_000 + lead), *passage * (400 // period + 6)])
+    found = fires_at([*range(60_000, 60_000 + lead), *passage * (SHORTEST_RUN // period + 20)])
     # A passage such as 0101 is itself a repetition, and its true period is the shorter one.
     shortest = next(n for n in range(1, period + 1) if passage[n:] + passage[:n] == passage)
-    assert 0 <= found - lead - max(384, 4 * shortest) < 16
+    assert 0 <= found - lead - max(SHORTEST_RUN, 4 * shortest) < 16
 
 
 HONEST = {
@@ -58,6 +60,18 @@ def test_honest_work_is_not_a_loop(name):
     assert not counts(HONEST[name])
 
 
+@pytest.mark.parametrize(
+    "draft",
+    ["[" + "0, " * 19 + "0],\n", "0 " * 19 + "0\n"],
+)
+def test_a_thought_may_draft_a_grid_of_zeros(draft):
+    assert fires_at(tokens_of(draft * 20)) is None
+
+
+def test_a_thought_may_draft_a_hundred_equal_lines():
+    assert fires_at(tokens_of("I will not throw paper planes in class again.\n" * 100)) is None
+
+
 def counts(text):
     engine = toy()
     policy = Counting(engine.card.vocabulary)
@@ -79,37 +93,57 @@ def test_one_sentence_with_a_changing_number_is_a_loop(sentence):
     assert not counts("".join(map(sentence.format, range(60))))
 
 
-def test_a_counting_thought_is_cut_and_answered(serve):
-    result = serve(thinks([f" Let me check case {n} again." for n in range(3000)])).ask(2800)
+def test_a_counting_thought_is_cut_only_on_request(serve):
+    proxy = serve(thinks([f" Does {n} divide it? It does not." for n in range(2, 3000)]))
+    result = proxy.ask(2800)
+    assert (result.report["ended_by"], "Does 1000 " in result.thought) == ("budget", True)
+    result = proxy.ask(2800, thinkcap=ALL)
     assert (result.answer, result.report["ended_by"]) == (REPLY, "loop")
+
+
+def test_an_answer_may_say_one_line_a_hundred_times():
+    line = ["I", " will", " not", " throw", " paper", " planes", ".", "\n"]
+    stage = toy().turn().play(["<think>", " a", "</think>", *line * 100, EOS])
+    assert (stage.answer.strip(), stage.turn.finish) == (("".join(line) * 100).strip(), "stop")
 
 
 def test_a_word_that_repeats_inside_a_string_of_the_answer(serve):
     proxy = serve(thinks(words(3), then=['{"note": "', "so", " very", " very"]))
     schema = {"type": "object", "properties": {"note": {"type": "string"}}}
-    result = proxy.ask(json_schema=schema, max_tokens=3000)
+    result = proxy.ask(json_schema=schema, max_tokens=3000, thinkcap=ALL)
     assert (result.finish, "repeating" in result.report["warning"]) == ("length", True)
     assert result.usage.completion_tokens < 900
-    left_alone = proxy.ask(json_schema=schema, max_tokens=1500, thinkcap={"loop": False})
+    left_alone = proxy.ask(json_schema=schema, max_tokens=1500)
     assert left_alone.usage.completion_tokens == 1500
 
 
 def test_a_loop_in_the_arguments_of_a_call():
     script = ["<think>", " a", "</think>", *CALL[:3], '"', *[" la"] * 2000]
-    stage = toy().turn(tools=[WEATHER]).play(script)
+    stage = toy().turn(tools=[WEATHER], thinkcap=ALL).play(script)
     assert (stage.turn.finish, stage.calls, bool(stage.turn.warning)) == ("length", [], True)
     assert stage.turn.completion_tokens < 900
 
 
 def test_the_same_call_over_and_over(serve):
     proxy = serve({"chains": [[TURN, "<think>", " a", "</think>", *CALL, "\n", CALL[0]]]})
-    for result in (proxy.ask(tools=[WEATHER]), proxy.stream(tools=[WEATHER])):
+    for result in (ask(tools=[WEATHER], thinkcap=ALL) for ask in (proxy.ask, proxy.stream)):
         assert (len(result.calls), result.finish, result.answer) == (4, "tool_calls", "")
         assert "copies" in result.report["warning"]
-    assert len(proxy.ask(tools=[WEATHER], thinkcap={"loop": False}).calls) > 4
+    assert len(proxy.ask(tools=[WEATHER], max_tokens=100).calls) > 4
 
 
-def test_many_different_calls_are_no_loop():
-    calls = [p for n in range(20) for p in (*CALL[:3], f'"Town {n}"}}', *CALL[4:], "\n")]
-    stage = toy().turn(tools=[WEATHER]).play(["<think>", " a", "</think>", *calls, EOS])
-    assert (len(stage.calls), stage.turn.warning) == (20, None)
+def calls_made(towns, **options):
+    calls = [p for town in towns for p in (*CALL[:3], f'"{town}"}}', *CALL[4:], "\n")]
+    stage = toy().turn(tools=[WEATHER], **options)
+    stage.play(["<think>", " a", "</think>", *calls, EOS])
+    assert stage.turn.warning is None
+    return len(stage.calls)
+
+
+@pytest.mark.parametrize("loop", [True, "all"])
+def test_nothing_caps_the_number_of_different_calls(loop):
+    assert calls_made([f"Town {n}" for n in range(70)], thinkcap={"loop": loop}) == 70
+
+
+def test_the_same_call_may_be_made_five_times():
+    assert calls_made(["Oslo"] * 5) == 5

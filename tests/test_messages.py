@@ -14,7 +14,8 @@ from tests.test_live_cut import endless
 from thinkcap.dialects.messages.reader import read
 
 TOOL = {"name": "weather", "input_schema": WEATHER["function"]["parameters"]}
-ASK = {"model": "claude", "max_tokens": 4000, "messages": QUESTION}
+THINKING = {"type": "adaptive"}
+ASK = {"model": "claude", "max_tokens": 4000, "messages": QUESTION, "thinking": THINKING}
 
 
 def test_a_message(serve):
@@ -27,7 +28,8 @@ def test_a_message(serve):
         "end_turn",
         40,
     )
-    counted = proxy.anthropic.messages.count_tokens(model="claude", messages=QUESTION).input_tokens
+    count = proxy.anthropic.messages.count_tokens
+    counted = count(model="claude", messages=QUESTION, thinking=THINKING).input_tokens
     assert counted == message.usage.input_tokens + message.usage.cache_read_input_tokens
 
 

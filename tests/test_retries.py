@@ -138,7 +138,10 @@ def test_the_official_clients_with_a_short_timeout(serve_one, dialect):
     create, fields = {
         "chat": lambda: (client.chat.completions.create, {"messages": QUESTION}),
         "responses": lambda: (client.responses.create, {"input": QUESTION}),
-        "messages": lambda: (client.messages.create, {"messages": QUESTION, "max_tokens": 60_000}),
+        "messages": lambda: (
+            client.messages.create,
+            {"messages": QUESTION, "max_tokens": 60_000, "thinking": {"type": "adaptive"}},
+        ),
     }[dialect]()
     with ThreadPoolExecutor() as background:
         reply = background.submit(create, model="any", **fields)

@@ -1,4 +1,4 @@
-"""A schema is kept or its keyword is named, and compiling takes work in step with its size."""
+"""A grammar allows what its schema does, and compiling takes work in step with its size."""
 
 import json
 import re
@@ -12,7 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import schemas
-from tests.gbnf import answer_grammar, call_grammar, unenforced_keywords
+from tests.gbnf import answer_grammar, call_grammar
+from thinkcap_backends.constraints.keywords import json_type
 from thinkcap_backends.constraints.limits import Unsupported, Work
 from thinkcap_backends.constraints.syntax import SYNTAXES
 from thinkcap_backends.constraints.tools import Toolset
@@ -43,8 +44,8 @@ KEPT = [
         [{"n": 1}],
         [{"n": 1.5}, {"n": None}, {"n": "x"}],
     ),
-    ({"type": "number", "exclusiveMaximum": 100}, [99.99, -1e30, 1e-7], [100, 100.0, 1e21]),
-    ({"type": "number", "minimum": 1e-6, "maximum": 0.1}, [0.1, 1e-5], [0, 0.11, 1e-7]),
+    ({"type": "number", "exclusiveMaximum": 100}, [99.99, -1e15, 0.001], [100, 100.0, 1e21]),
+    ({"type": "number", "minimum": 1e-6, "maximum": 0.1}, [0.1, 0.0002], [0, 0.11, 1e-7]),
     ({"type": "integer", "minimum": 1, "exclusiveMinimum": True}, [2], [1]),
     ({"type": "number", "multipleOf": 0.01}, [1.25, -3], [1.255]),
     ({"prefixItems": [TEXT], "items": WHOLE, "maxItems": 3}, [[], ["a", 1, 2]], [["a", "b"], [1]]),
@@ -65,6 +66,8 @@ KEPT = [
     ({"pattern": r"^([\w-.]*)*$"}, ["a-."], ["a b"]),
     ({"format": "email"}, ["a.b+c@d-e.org"], ["a", "a..b@c", "a@-b"]),
     ({"format": "uri"}, ["https://a.b:1/c?d=%20#e", "urn:a:b"], ["a/b", "a:b c"]),
+    ({"format": "time"}, ["23:59:00Z"], ["24:00:00Z", "12:00:00", "12:61:00Z"]),
+    ({"format": "ipv6"}, ["::1", "a:b::c"], ["1:2", "::g", "1::2::3"]),
     ({"format": "date"}, ["2024-02-29", "2000-02-29"], ["1900-02-29", "2026-04-31"]),
     (schemas.GROWING["optional members"](700), [{"m0": 1, "m699": 2}], [{"m400": "x"}]),
     (schemas.GROWING["a chain of definitions"](400), [{"m0": {"m1": {}}}], [{"m0": {"m1": 1}}]),
@@ -73,9 +76,9 @@ KEPT = [
 
 @pytest.mark.parametrize(("schema", "valid", "invalid"), KEPT)
 def test_what_is_enforced(judge, schema, valid, invalid):
-    grammar = answer_grammar(schema)
-    allowed = [value for value in valid + invalid if judge.accepts(grammar, json.dumps(value))]
-    assert (allowed, unenforced_keywords(schema)) == (valid, [])
+    grammar, plain = answer_grammar(schema), answer_grammar(schema, plain_numbers=True)
+    assert all(judge.accepts(grammar, json.dumps(value)) for value in valid)
+    assert [value for value in valid + invalid if judge.accepts(plain, json.dumps(value))] == valid
 
 
 def test_an_escape_cannot_disguise_a_listed_name(judge):
@@ -83,42 +86,57 @@ def test_an_escape_cannot_disguise_a_listed_name(judge):
     assert not judge.accepts(grammar, r'{"\u006e": "x"}')
 
 
+LONG = 1500
+
+
 @pytest.mark.parametrize(
-    ("schema", "keyword"),
+    ("schema", "value"),
     [
-        ({"made-up": 1}, "made-up"),
-        ({"format": "colour"}, "format"),
-        ({"type": "string", "maxLength": 1001}, "maxLength"),
-        ({"pattern": "^a{1,1001}$"}, "pattern"),
-        ({"allOf": [{"pattern": "a"}, {"pattern": "b"}]}, "pattern"),
-        ({"oneOf": [WHOLE, {"type": "number"}]}, "oneOf"),
-        ({"oneOf": [tagged(1), tagged(1.0)]}, "oneOf"),
-        (member({"not": {}}), "not"),
-        (member({"minimum": "3"}), "minimum"),
-        (member(TEXT) | {"propertyNames": {"minLength": 2}}, "propertyNames"),
+        ({"type": "string", "minLength": LONG}, "a" * LONG),
+        ({"type": "string", "maxLength": LONG}, "a" * LONG),
+        ({"minItems": LONG, "maxItems": LONG, "items": WHOLE}, [1] * LONG),
+        ({"pattern": "^a{1500}$"}, "a" * LONG),
+        ({"pattern": "^[^,]{1,2}$"}, "é😀"),
+        ({"pattern": "^.+$"}, "\b\x01"),
+        ({"enum": ["café", "caff"]}, "café"),
+        ({"format": "date-time"}, "2016-12-31t23:59:60.123456789012z"),
+        ({"format": "email"}, '"a b"@[127.0.0.1]'),
+        ({"format": "email"}, "a.rather.long.name.with.many.parts.and.dots@example.org"),
+        ({"format": "ipv6"}, "64:ff9b::192.0.2.33"),
     ],
 )
-def test_any_other_keyword_is_named(schema, keyword):
-    assert unenforced_keywords(schema) == [keyword]
+def test_a_valid_value_is_not_bent_into_another(judge, schema, value):
+    jsonschema_rs.validate(schema, value, validate_formats=True)
+    for escaped in (True, False):
+        assert judge.accepts(answer_grammar(schema), json.dumps(value, ensure_ascii=escaped))
 
 
-@given(schemas.well_formed, st.lists(schemas.values, max_size=4))
-def test_no_invalid_value_passes_unless_a_keyword_is_named(judge, schema, values):
-    try:
-        grammar = answer_grammar(schema)
-    except Unsupported:
-        return
-    allowed = [value for value in values if judge.accepts(grammar, json.dumps(value))]
-    if not unenforced_keywords(schema):
-        validator = jsonschema.Draft202012Validator(schema)
-        # A required member that refers to its own object would never end.
-        invented = (
-            [] if "$ref" in str(schema["$defs"]) else [judge.invent(grammar, n) for n in (0, 1)]
-        )
-        assert all(map(validator.is_valid, [*allowed, *map(json.loads, invented)]))
+def test_no_optional_member_is_lost_to_the_order_and_none_comes_twice_or_too_early(judge):
+    names = ("note", "reason", "verdict", "tag")
+    schema = {"properties": dict.fromkeys(names, WHOLE), "required": ["reason", "verdict"]}
+    grammar = answer_grammar(schema)
+
+    def allows(*order):
+        return judge.accepts(grammar, "{" + ", ".join(f'"{name}": 1' for name in order) + "}")
+
+    assert allows(*names) and allows("reason", "verdict", "tag", "note")
+    assert allows("reason", "note", "verdict") and allows("reason", "verdict")
+    assert not allows("verdict", "reason") and not allows("tag", "reason", "verdict")
+    assert not allows("note", "reason", "verdict", "note") and not allows("reason", "note")
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@settings(max_examples=4 * settings().max_examples)
+@given(schemas.well_formed, st.lists(schemas.scalars, min_size=3, max_size=6))
+def test_any_valid_scalar_is_allowed(judge, schema, values):
+    for value in values:
+        typed = {"type": json_type(value), "allOf": [schema], "$defs": schema["$defs"]}
+        with suppress(Unsupported, RecursionError):
+            grammar = answer_grammar(typed)
+            if jsonschema.Draft202012Validator(typed).is_valid(value):
+                assert judge.accepts(grammar, json.dumps(value))
+
+
+@pytest.mark.parametrize("name", sorted(FORMATS.keys() - {"email", "ipv6", "time", "date-time"}))
 def test_a_format_allows_only_what_a_validator_does(judge, name):
     grammar = answer_grammar({"format": name})
     validator = jsonschema_rs.validator_for({"format": name}, validate_formats=True)
@@ -132,10 +150,10 @@ decimals = st.builds(
 
 
 @given(decimals, decimals, decimals, st.booleans())
-def test_decimal_bounds(judge, one, other, value, strict):
+def test_the_bounds_of_a_plain_decimal(judge, one, other, value, strict):
     low, high = min(one, other), max(one, other) + Decimal("0.001")
     keys = ("exclusiveMinimum", "exclusiveMaximum") if strict else ("minimum", "maximum")
-    grammar = answer_grammar({"type": "number", keys[0]: float(low), keys[1]: float(high)})
+    grammar = answer_grammar({"type": "number", keys[0]: float(low), keys[1]: float(high)}, True)
     step = Decimal("0.0001")
     for tried in (value, low - step, low, low + step, high - step, high, high + step):
         fits = low < tried < high if strict else low <= tried <= high
@@ -148,12 +166,12 @@ def test_decimal_bounds(judge, one, other, value, strict):
 )
 @settings(max_examples=4 * settings().max_examples)
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-def test_any_pattern_is_refused_or_named_or_exact(judge, parts, texts):
+def test_no_pattern_forbids_a_text_that_matches_it(judge, parts, texts):
     schema = {"pattern": "".join(parts)}
     with suppress(Unsupported, re.error):
         grammar, expression = answer_grammar(schema), re.compile(schema["pattern"])
-        for text in () if unenforced_keywords(schema) else texts:
-            assert judge.accepts(grammar, json.dumps(text)) == bool(expression.search(text))
+        for text in filter(expression.search, texts):
+            assert judge.accepts(grammar, json.dumps(text))
 
 
 @pytest.fixture

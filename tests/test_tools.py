@@ -147,11 +147,10 @@ def test_a_schema_on_a_model_that_does_not_think(serve):
     assert (result.thought, result.report.get("reread")) == ("", None)
 
 
-def test_a_pattern_beyond_a_grammar_is_left_free_and_the_response_says_so(serve_one):
+def test_a_pattern_beyond_a_grammar_is_left_to_the_validator(serve_one):
     proxy = serve_one(thinks(words(3), then=['"a@', 'b.c"', EOS]))
     result = proxy.ask(json_schema={"type": "string", "pattern": r"^(?!\.)\w+@[\w.]+$"})
-    assert result.answer == '"a@b.c"'
-    assert result.report["warning"] == "the answer was not held to the schema's pattern"
+    assert (result.answer, result.report.get("warning")) == ('"a@b.c"', None)
 
 
 def test_json_object(serve_one):

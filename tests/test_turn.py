@@ -99,10 +99,10 @@ def test_the_newlines_around_markers_are_hidden_and_others_kept():
 
 
 def test_the_budget_covers_all_blocks():
-    script = ["<think>", *words(3), "</think>", "Hm", "<think>", *words(9, "v")]
+    script = ["<think>", *words(3), "</think>", "\n", "<think>", "\n", *words(9, "v")]
     stage = toy().turn(5).play(script)
     assert stage.thought == " w0 w1 w2 v0 v1\n\nTime."
-    assert (stage.turn.thought_tokens, stage.answer) == (5, "HmDone")
+    assert (stage.turn.thought_tokens, stage.answer) == (5, "Done")
 
 
 def test_a_model_that_only_begins_markers_is_cut_all_the_same():

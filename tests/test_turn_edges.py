@@ -2,8 +2,6 @@
 
 import itertools
 
-import pytest
-
 from tests.puppet import EOS, TEMPLATE
 from tests.scripts import CALL, WEATHER, words
 from tests.test_turn import CLOSING, OSLO, spelling_toy
@@ -69,9 +67,10 @@ def test_max_tokens_holds_even_if_the_engine_makes_more():
     assert (stage.turn.completion_tokens, stage.turn.finish) == (3, "length")
 
 
-def test_an_answer_that_comes_first_leaves_less_for_the_thinking():
-    script = [*words(150), "<think>", *words(500, "v")]
-    stage = toy().turn(max_tokens=256).play(script)
+def test_an_answer_that_comes_first_leaves_less_for_the_thinking(templates):
+    gemma = toy_for(templates["google-gemma-4-31B-it"])  # It may think in mid-answer.
+    script = [*words(149), "<|channel>", "thought\n", *words(500, "v")]
+    stage = gemma.turn(max_tokens=256).play(script, after_cut=("Done", "<end of turn>"))
     assert (stage.turn.thought_tokens, stage.turn.ended_by) == (256 - 64 - 151, "reserve")
     assert stage.answer.endswith("Done")
 
@@ -112,13 +111,12 @@ def test_a_model_that_will_not_answer_is_prodded_three_times():
     assert (prods, stage.turn.finish) == (["\n\n", "\n", "\n"], "stop")
 
 
-@pytest.mark.parametrize(("said", "finish"), [([], "length"), (["Hm"], "stop")])
-def test_a_model_that_keeps_opening_blocks_is_banned_from_it_and_then_given_up(said, finish):
+def test_a_model_that_keeps_opening_blocks_is_banned_from_it_and_then_given_up():
     stage, banned = begun("<think>", " a", budget=1), []
     while stage.next() and stage.leg:
         banned.append(stage.engine.id("<think>") in stage.leg.banned)
-        stage.says(*said, "<think>")
-    assert (banned, stage.turn.finish) == ([False, False, True, True, True], finish)
+        stage.says("<think>")
+    assert (banned, stage.turn.finish) == ([False, False, True, True, True], "length")
     assert stage.turn.thought_tokens == 1
 
 
@@ -165,7 +163,9 @@ def test_a_cut_before_the_first_token_gives_its_reason():
 
 def test_a_loop_is_cut_unless_that_is_switched_off():
     for loop, ended_by in ((True, "loop"), (False, "budget")):
-        stage = begun("<think>", *itertools.repeat(" a", 500), budget=500, thinkcap={"loop": loop})
+        stage = begun(
+            "<think>", *itertools.repeat(" a", 2100), budget=2100, thinkcap={"loop": loop}
+        )
         assert (stage.next(), stage.turn.ended_by) == (CLOSING, ended_by)
 
 

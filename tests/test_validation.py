@@ -23,18 +23,21 @@ def tool(parameters):
 
 
 async def warning(events, finish="stop", **request):
-    validation = Validation(Request(**request), lambda _: None)
+    validation = Validation(Request(strict=False, **request), lambda _: None)
     validation.emit(events)
-    return (await validation.checked(Outcome(finish))).warning
+    return (await validation.passed(Outcome(finish))).warning
 
 
-def test_an_answer_that_breaks_its_schema_says_so(serve_one):
+def test_a_loose_answer_that_breaks_its_schema_says_so(serve_one):
+    def loosely(schema):
+        described = {"name": "a", "schema": schema, "strict": False}
+        return {"response_format": {"type": "json_schema", "json_schema": described}}
+
     proxy = serve_one(thinks(words(3), then=["[1,", " 1]", EOS]))
-    for result in (proxy.ask(json_schema=UNIQUE), proxy.stream(json_schema=UNIQUE)):
-        named, failed = result.report["warning"].split("; ")
-        assert (result.answer, named.split()[-1]) == ("[1, 1]", "uniqueItems")
-        assert failed.startswith("the answer is not valid under its schema")
-    assert "warning" not in proxy.ask(json_schema={"type": "array"}).report
+    for result in (proxy.ask(**loosely(UNIQUE)), proxy.stream(**loosely(UNIQUE))):
+        assert result.answer == "[1, 1]"
+        assert result.report["warning"].startswith("the answer is not valid under its schema")
+    assert "warning" not in proxy.ask(**loosely({"type": "array"})).report
 
 
 def test_so_does_a_call(serve_one):

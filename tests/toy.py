@@ -65,9 +65,11 @@ class Toy(Engine):
         raise NotImplementedError("the tests feed the turn themselves")
 
     def prompt(self, memory=None, owner="", **fields):
-        request = replace(chat.read({"messages": QUESTION, **fields}).requests[0], owner=owner)
+        request = replace(
+            chat.read({"messages": QUESTION, **fields}).requests[0], cache_scope=owner
+        )
         self.setup = Setup(request, terms_for(request, _SETTINGS, "toy"), self, self.profile)
-        self.prompts = Prompts(self, self.profile, memory or Memory())
+        self.prompts = Prompts(self, self.profile, memory or Memory(), asyncio.Lock())
         return _at_once(self.prompts.build(request, self.setup.variables))
 
     def turn(self, budget=None, **fields):

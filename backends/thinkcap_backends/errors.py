@@ -52,6 +52,12 @@ class EngineError(Failure):
     code = "upstream_error"
 
 
+class InvalidReply(EngineError):
+    """What the model wrote breaks a promise to the client, such as a strict schema."""
+
+    code = "invalid_reply"
+
+
 class EngineLost(Failure):
     """The engine cannot be reached, died or stalled. Another may take over."""
 

@@ -98,6 +98,9 @@ class Engine(ABC):
     swaps_conversations = True
     """A slot holds one at a time, and `--cache-ram` decides whether the others are kept."""
 
+    takes_a_cache_salt = False
+    """Whether legs share cached tokens only if their `cache_salt` is the same."""
+
     refuses_bad_grammars = False
     """Otherwise it may ignore one, and only a token that it makes can prove that one holds."""
 

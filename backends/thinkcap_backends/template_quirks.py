@@ -4,7 +4,6 @@ Like llama-server, this recognizes a family by pieces of its template's text.
 """
 
 from collections.abc import Callable, Mapping
-from itertools import groupby
 from typing import Any
 
 from thinkcap_backends.leg import Json
@@ -25,7 +24,6 @@ def quirks_of(source: str) -> list[Quirk]:
         (has("<|tool_list_start|>") or has("List of tools: "), _thought_as_field),
         (has("[SYSTEM_PROMPT]", "[TOOL_CALLS]", "[ARGS]") and not has("[CALL_ID]"), _as_parts),
         (has("<|ifm|im_start|>", "<ifm|tool_calls>"), _always_a_thought),
-        (has("DSML", "tool_calls") and not has("function_calls"), _results_in_order_of_calls),
         (has("[source_lang_code]", "[target_lang_code]"), _with_languages),
     ]
     return [quirk for applies, quirk in known if applies]
@@ -81,22 +79,6 @@ def _as_parts(messages: list[Json], _: object) -> list[Json]:
 
 def _always_a_thought(messages: list[Json], _: object) -> list[Json]:
     return [{"reasoning_content": ""} | m if m["role"] == "assistant" else m for m in messages]
-
-
-def _results_in_order_of_calls(messages: list[Json], _: object) -> list[Json]:
-    """DeepSeek V4 shows no ids, so only its place ties a result to its call."""
-    ordered: list[Json] = []
-    places: dict[str | None, int] = {}
-    for is_input, group in groupby(messages, lambda m: m["role"] in ("user", "tool")):
-        run = list(group)
-        if is_input:
-            results = [m for m in run if m["role"] == "tool"]
-            queue = iter(sorted(results, key=lambda m: places.get(m.get("tool_call_id"), 0)))
-            run = [next(queue) if m["role"] == "tool" else m for m in run]
-        elif calls := next((m["tool_calls"] for m in reversed(run) if "tool_calls" in m), None):
-            places = {call["id"]: place for place, call in enumerate(calls) if "id" in call}
-        ordered += run
-    return ordered
 
 
 def _with_languages(messages: list[Json], variables: Mapping[str, Any]) -> list[Json]:

@@ -16,7 +16,6 @@ _JSON_TYPES = {
     list: "array",
     dict: "object",
 }
-COMBINING = ("$ref", "allOf", "anyOf", "oneOf")
 BOUNDS = ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum")
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
 _SUBSCHEMAS = ("additionalProperties", "propertyNames", "items")
@@ -27,12 +26,7 @@ _FORMS: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("properties", "patternProperties"), (dict,)),
     **dict.fromkeys(("enum", "required", "prefixItems"), (list,)),
 }
-"""With `type`, `const` and the combining ones, these are all the keywords that are enforced."""
-_ANNOTATIONS = {
-    *("$schema", "$id", "id", "$anchor", "$comment", "$defs", "definitions", "title"),
-    *("description", "default", "examples", "example", "deprecated", "readOnly", "writeOnly"),
-    "discriminator",
-}
+"""With `type`, `const` and the combining ones, these are all that a grammar looks at."""
 
 
 def json_type(value: Any) -> str:
@@ -56,11 +50,8 @@ def identity(value: Any, work: Work | None = None) -> Hashable:
     return frozenset((key, identity(member, work)) for key, member in value.items())
 
 
-def demands(schema: Json, unenforced: set[str], *, lenient: bool) -> Json:
-    """What a schema itself asks of a value, in one spelling for all drafts.
-
-    Every keyword that is left out, other than an annotation, is added to `unenforced`.
-    """
+def demands(schema: Json, *, lenient: bool) -> Json:
+    """What a schema itself asks of a value, in one spelling for all drafts."""
     found: Json = {}
     for key, value in _modern(schema).items():
         if key == "type" and (types := _types(value)):
@@ -71,8 +62,6 @@ def demands(schema: Json, unenforced: set[str], *, lenient: bool) -> Json:
             raise Unsupported(f"there is no type {value!r:.200}")
         elif key == "properties" and not lenient:
             raise Unsupported(f"this part is malformed: properties is {value!r:.200}")
-        elif key not in _ANNOTATIONS and key not in COMBINING:
-            unenforced.add(key)
     if "required" in found:
         found["required"] = list(dict.fromkeys(found["required"]))
     return found
@@ -90,8 +79,6 @@ def _modern(schema: Json) -> Json:
     for bound, strict in (BOUNDS[:2], BOUNDS[2:]):
         if isinstance(schema.get(strict), bool) and schema.pop(strict) and bound in schema:
             schema[strict] = schema.pop(bound)
-    if schema.get("uniqueItems") is False:
-        del schema["uniqueItems"]
     return schema
 
 
@@ -114,7 +101,7 @@ def _well_formed(key: str, value: Any) -> bool:
     return key not in _COUNTS or value >= 0
 
 
-def merged(parts: Sequence[Json], unenforced: set[str], work: Work) -> Json:
+def merged(parts: Sequence[Json], work: Work) -> Json:
     """The demands of a value that has to meet all of `parts`."""
     if len(parts) == 1:
         return parts[0]
@@ -123,19 +110,17 @@ def merged(parts: Sequence[Json], unenforced: set[str], work: Work) -> Json:
         work.spend(len(part))
         for key, value in part.items():
             values.setdefault(key, []).append(value)
-    whole = {key: _combined(key, each, unenforced, work) for key, each in values.items()}
+    whole = {key: _combined(key, each, work) for key, each in values.items()}
     if "properties" in whole:
         names = dict.fromkeys(name for listed in values["properties"] for name in listed)
         whole["properties"] = {name: _each(parts, _member, name, work) for name in names}
     if "prefixItems" in whole:
         places = range(max(map(len, values["prefixItems"])))
         whole["prefixItems"] = [_each(parts, _item, place, work) for place in places]
-    if "patternProperties" in whole and "additionalProperties" in whole:
-        unenforced.add("patternProperties")  # which names are additional differs between parts
     return whole
 
 
-def _combined(key: str, values: list[Any], unenforced: set[str], work: Work) -> Any:
+def _combined(key: str, values: list[Any], work: Work) -> Any:
     first, *others = values
     if not others or key in ("properties", "prefixItems"):
         return first
@@ -152,9 +137,7 @@ def _combined(key: str, values: list[Any], unenforced: set[str], work: Work) -> 
     if key == "enum":
         shared = set.intersection(*({identity(v, work) for v in listed} for listed in others))
         return [value for value in first if identity(value, work) in shared]
-    if key == "patternProperties" or any(other != first for other in others):
-        unenforced.add(key)
-    return first
+    return first  # The validator sees to the others.
 
 
 def _within(kind: str, types: Sequence[str]) -> bool:

@@ -1,6 +1,6 @@
 """The kinds of constraint. Each engine compiles them into a grammar in its own notation."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +12,6 @@ class Compiled:
     """A constraint in one engine's notation."""
 
     grammar: str
-    unenforced: tuple[str, ...] = ()
-    """Keywords of the answer's schema that could matter, and that the grammar does not hold."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +24,11 @@ class Schema:
     """An answer that is JSON, and valid under this schema."""
 
     schema: Any
+    plain_numbers: bool = False
+    """Hold numbers to their bounds, at the price of exponents and of digits past the twentieth.
+
+    That could turn one valid number into another, so it is only for a value that is made again.
+    """
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,6 @@ class Choice:
     """What a reply may be when the model has to call a tool, or else keep to a schema."""
 
     tools: Toolset
-    special: Mapping[str, int]
-    """Markers have to be written with these tokens, or they would not count as markers."""
     schema: Any = None
     answer_marker: str = ""
 

@@ -21,9 +21,8 @@ class Parameter:
 
     @property
     def holds_text(self) -> bool:
-        """Whether a value may have any text in it."""
-        plain = self.types and self.types <= {"integer", "number", "boolean", "null"}
-        return not (self.lists or plain)
+        """Whether a value may be a string that the schema does not list."""
+        return not self.lists and (not self.types or "string" in self.types)
 
     def allows(self, value: Any) -> bool:
         if self.types and not has_type(value, self.types):

@@ -1,6 +1,5 @@
 """Multiplies out `$ref`, `allOf`, `anyOf` and `oneOf`, so that nothing else has to know them."""
 
-from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 from urllib.parse import unquote
@@ -18,7 +17,6 @@ ANYTHING: Union = ((),)
 _MOST_PARTS = 20_000
 _MOST_COMBINATIONS = 256
 _DEEPEST = 100
-_KINDS = ("object", "array", "string", "number", "boolean", "null")
 
 
 class Shapes:
@@ -26,7 +24,6 @@ class Shapes:
 
     def __init__(self, root: Any, work: Work, *, lenient: bool = False) -> None:
         """`lenient` takes a part that cannot be understood to allow anything."""
-        self.unenforced: set[str] = set()
         self._root = root
         self._work = work
         self._lenient = lenient
@@ -37,7 +34,6 @@ class Shapes:
         self._known: dict[int, tuple[Json, Union, int]] = {}
         self._lists: dict[int, tuple[frozenset[str], frozenset[Hashable]]] = {}
         self._open: set[int] = set()
-        self._rebased = self._refers = False
 
     def union(self, schema: Any) -> Union:
         return self._sized(schema)[0]
@@ -45,7 +41,7 @@ class Shapes:
     def demands(self, shape: Shape) -> Json:
         if shape not in self._merged:
             parts = [self._demands[number] for number in shape]
-            self._merged[shape] = merged(parts, self.unenforced, self._work)
+            self._merged[shape] = merged(parts, self._work)
         return self._merged[shape]
 
     def of(self, schema: Any) -> list[Json]:
@@ -96,7 +92,6 @@ class Shapes:
             self._open.remove(id(schema))
 
     def _expanded(self, schema: Json) -> tuple[Union, int]:
-        self._note_base(schema)
         # Inherited members come before a schema's own, and those before a branch's.
         union, size, own = ANYTHING, 1, self._own(schema)
         for key, choices in self._choices(schema):
@@ -109,24 +104,14 @@ class Shapes:
             branches = [branch for branch, _ in sized]
             count = sum(map(len, branches))
             if min(len(union), count) > 1 and len(union) * count > _MOST_COMBINATIONS:
-                self.unenforced.add(key)
-                continue
+                continue  # This allows more, and the validator decides.
             branches = [self._both(union, branch) for branch in branches]
-            if key == "oneOf" and not self._lenient and not self._exclusive(branches):
-                self.unenforced.add(key)
             union = branches[0] if len(branches) == 1 else self._any_of(branches)
         return self._both(union, own), size
 
-    def _note_base(self, schema: Json) -> None:
-        """An inner `$id` changes what references mean, and we read them all from the root."""
-        self._rebased |= schema is not self._root and str(schema.get("$id", "#"))[:1] != "#"
-        self._refers |= "$ref" in schema
-        if self._rebased and self._refers:
-            self.unenforced.add("$id")
-
     def _own(self, schema: Json) -> Union:
         self._work.spend(len(schema))
-        if not (own := demands(schema, self.unenforced, lenient=self._lenient)):
+        if not (own := demands(schema, lenient=self._lenient)):
             return ANYTHING
         # Equal simple demands share a number, so a `type` beside each `$ref` costs nothing.
         simple = not any(isinstance(value, dict | list) for value in own.values())
@@ -169,49 +154,6 @@ class Shapes:
     def _any_of(self, branches: Sequence[Union]) -> Union:
         self._work.spend(sum(map(len, branches)) // 4)
         return tuple(dict.fromkeys(shape for branch in branches for shape in branch))
-
-    def _exclusive(self, branches: Sequence[Union]) -> bool:
-        """Whether it is plain that no value meets two branches, so that `oneOf` is `anyOf`."""
-        by_kind: dict[str, list[tuple[int, Json]]] = {}
-        for number, branch in enumerate(branches):
-            for schema in map(self.demands, branch):
-                self._work.spend()
-                for kind in {k.replace("integer", "number") for k in self.types(schema) or _KINDS}:
-                    by_kind.setdefault(kind, []).append((number, schema))
-        return all(
-            len({number for number, _ in rivals}) == 1
-            or self._listed_apart(rivals)
-            or (kind == "object" and self._tagged_apart(rivals))
-            for kind, rivals in by_kind.items()
-        )
-
-    def _listed_apart(self, rivals: Sequence[tuple[int, Json]]) -> bool:
-        owners: dict[Hashable, int] = {}
-        self._work.spend(sum(1 + len(schema.get("enum", ())) for _, schema in rivals))
-        return all(
-            "enum" in schema
-            and all(
-                owners.setdefault(identity(v, self._work), number) == number for v in schema["enum"]
-            )
-            for number, schema in rivals
-        )
-
-    def _tagged_apart(self, rivals: Sequence[tuple[int, Json]]) -> bool:
-        """Whether one member that all of them require has other values in each."""
-        self._work.spend(sum(len(schema.get("required", ())) for _, schema in rivals))
-        counts = Counter(name for _, schema in rivals for name in set(schema.get("required", ())))
-        return any(
-            self._listed_apart([(number, self._tag(schema, name)) for number, schema in rivals])
-            for name, count in counts.items()
-            if count == len(rivals)
-        )
-
-    def _tag(self, schema: Json, name: str) -> Json:
-        """A member's own list of values. To follow its references could lead back here."""
-        member = schema.get("properties", {}).get(name)
-        if isinstance(member, dict) and "const" in member:
-            return {"enum": [member["const"]]}
-        return member if isinstance(member, dict) and isinstance(member.get("enum"), list) else {}
 
 
 def resolve(reference: Any, root: Any) -> Any:

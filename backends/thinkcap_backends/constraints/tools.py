@@ -20,6 +20,10 @@ class Toolset:
     schemas: Mapping[str, Json]
     """The parameters of each tool that may be called."""
     parallel: bool = True
+    special: Mapping[str, int] = field(default_factory=dict)
+    """The model's special tokens. A marker that is spelt out of other tokens is only text."""
+    plain_numbers: bool = False
+    """As for a `Schema`."""
     _made: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property

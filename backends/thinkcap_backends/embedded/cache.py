@@ -21,6 +21,8 @@ class _Conversation:
     """Partial states, by the number of ids that each has seen."""
     shortest: int = 0
     """How far it can be cut back without a checkpoint."""
+    salt: object = None
+    """Only a leg with the same `cache_salt` may use any of it."""
 
     def reusable(self, shared: int) -> int:
         """How many of its first `shared` ids need not be read again."""
@@ -64,9 +66,11 @@ class Cache:
     def prepare(self, leg: Leg) -> set[int]:
         """Hold the longest possible beginning of the leg. Return where it needs checkpoints."""
         ids, held = leg.ids, self._current.ids
+        salt = leg.sampling.get("cache_salt")
         extends = ids[: len(held)] == held and (len(ids) > len(held) or self._has_logits)
-        if not extends or (leg.opens and len(ids) > len(held)):
-            self._seek(ids[:-1])  # the last id has to be read, to get the logits that follow it
+        if not extends or salt != self._current.salt or (leg.opens and len(ids) > len(held)):
+            self._seek(ids[:-1], salt)  # the last id has to be read, to get the logits after it
+            self._current.salt = salt
         self._mark_way_back(leg)
         if not leg.opens:
             return set()
@@ -109,11 +113,12 @@ class Cache:
             if self._before_probe is not None:
                 current.checkpoints[self.length] = self._before_probe
 
-    def _seek(self, ids: Sequence[int]) -> None:
+    def _seek(self, ids: Sequence[int], salt: object) -> None:
         current = self._current
         current.shortest = self._memory.shortest(self.length)
         # Of equals, the first wins: the current one, and then the latest.
-        shared = {one: _shared(one.ids, ids) for one in (current, *reversed(self._aside))}
+        every = (current, *reversed(self._aside))
+        shared = {one: _shared(one.ids, ids) if one.salt == salt else 0 for one in every}
         best = max(shared, key=lambda one: one.reusable(shared[one]))
         if current.is_worth_keeping(shared[current]):
             self._set_aside(sparing=best)
@@ -170,7 +175,7 @@ class Cache:
 
     def _clear(self) -> None:
         self._memory.clear()
-        self._current, self._has_logits = _Conversation(), False
+        self._current, self._has_logits = _Conversation(salt=self._current.salt), False
 
 
 def _branch(conversation: _Conversation) -> _Conversation:

@@ -19,6 +19,7 @@ class EmbeddedEngine(Engine):
     """A model in a child process, which takes one turn at a time."""
 
     why_no_probes = None
+    takes_a_cache_salt = True
 
     def __init__(self, options: EmbeddedOptions, child: Child, hello: Json) -> None:
         super().__init__(_card(options, hello), slots=1)

@@ -1,39 +1,38 @@
 """Rules for the arguments of a call, in a model's own notation."""
 
 import re
-from typing import Any, Literal
+from typing import Any
 
 from thinkcap_backends.constraints.keywords import members_of
 from thinkcap_backends.constraints.limits import Unsupported
 from thinkcap_backends.constraints.parameters import objects_in
 from thinkcap_backends.constraints.shapes import Union
 from thinkcap_backends.constraints.syntax import CALL_ID, Tags
+from thinkcap_backends.constraints.tools import Toolset
 from thinkcap_backends.gbnf import listed
 from thinkcap_backends.gbnf.members import Members, in_any_order, other_name
 from thinkcap_backends.gbnf.notation import Grammar, literal
 from thinkcap_backends.gbnf.schema import Values
 from thinkcap_backends.leg import Json
 
-Notation = Tags | Literal["json", "gemma"]
-
 _VARYING = re.compile(rf"(\s+|{CALL_ID})")
 
 
-def arguments(grammar: Grammar, notation: Notation, schemas: list[Json]) -> list[str]:
+def arguments(grammar: Grammar, tools: Toolset) -> list[str]:
     """A rule for each tool. One whose schema is past a limit may be given any arguments."""
-    free = _arguments(grammar, notation, {})
+    free = _arguments(grammar, tools, {})
     rules = []
-    for schema in schemas:
+    for schema in tools.schemas.values():
         try:
             with grammar.attempt(), grammar.work.half():
-                rules.append(_arguments(grammar, notation, schema))
+                rules.append(_arguments(grammar, tools, schema))
         except (Unsupported, RecursionError):
             rules.append(free)
     return rules
 
 
-def _arguments(grammar: Grammar, notation: Notation, root: Json) -> str:
-    values = Values(grammar, root, lenient=True, gemma=notation == "gemma")
+def _arguments(grammar: Grammar, tools: Toolset, root: Json) -> str:
+    notation, values = tools.syntax.arguments, Values(grammar, root, tools.plain_numbers, tools)
     make = (
         _Tagged(grammar, notation, values).object if isinstance(notation, Tags) else values.object
     )
@@ -90,15 +89,16 @@ class _Tagged:
         return self._values.rule({"anyOf": [choice for choice in others if choice["type"]]})
 
     def _string(self, schema: Json) -> str:
-        tags, closer = self._tags, self._tags.end.strip()
+        tags, closer = self._tags, self._tags.end.rstrip()
         if "enum" in schema:
             text = listed.rule(self._grammar, schema, listed.if_string)
         else:
             text = self._values.strings.bare(schema)
         if text:
             return f"{loose(tags.value)} {text} {self._end}"
-        text = self._grammar.through(closer, optional=True)
-        return f"{loose(tags.value.rstrip())} {text} {loose(tags.end.partition(closer)[2])}"
+        # The text may quote its closing tag, which ends it only where another tag follows.
+        text = self._grammar.without((f"{closer}<", f"{closer}\n<"))
+        return f"{loose(tags.value.rstrip())} {text} {self._end}"
 
 
 def loose(text: str) -> str:

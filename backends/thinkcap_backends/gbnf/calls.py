@@ -8,8 +8,6 @@ from thinkcap_backends.constraints.tools import Toolset
 from thinkcap_backends.gbnf.arguments import arguments, loose
 from thinkcap_backends.gbnf.notation import Grammar, literal
 
-_MOST_CALLS = 64  # a small model can repeat one call until its context is full
-
 
 class Calls:
     """The rules for calls to one set of tools. All that takes long is done when it is made."""
@@ -17,7 +15,7 @@ class Calls:
     def __init__(self, tools: Toolset) -> None:
         syntax = self._syntax = tools.syntax
         values, frames = Grammar("a"), Grammar("c")
-        rules = arguments(values, syntax.arguments, list(tools.schemas.values()))
+        rules = arguments(values, tools)
         self._arguments = dict(zip(tools.schemas, rules, strict=True))
         self._calls, self._rests = {}, {}
         tail = _some_of_them(syntax, syntax.tail)
@@ -25,7 +23,7 @@ class Calls:
         for opener in syntax.openers if tools.schemas else ():
             call = self._calls[opener] = frames.either(self._options(opener, ""))
             further = f"{tail} ({' | '.join(map(loose, syntax.ways_on(opener)))}) {call}"
-            more = frames.repeat(further, 0, _MOST_CALLS - 1) if tools.several else ""
+            more = frames.repeat(further, 0, None) if tools.several else ""
             self._rests[opener] = frames.rule(f"{more} {ending}")
         self.rules = frames.rules() + values.rules()
         """To be added to any grammar that uses a `section`."""

@@ -31,9 +31,8 @@ def _compiled(constraint: Constraint) -> Compiled | None:
         case ClientGrammar(text):
             check_size(len(text))
             return Compiled(text)
-        case Schema(schema):
-            values = Values(grammar, schema)
-            return Compiled(grammar.text(values.rule(schema)), tuple(sorted(values.unenforced)))
+        case Schema(schema, plain_numbers):
+            return Compiled(grammar.text(Values(grammar, schema, plain_numbers).rule(schema)))
         case Choice():
             return _choice(grammar, constraint)
         case OpenCall(tools, opener, written):
@@ -45,15 +44,12 @@ def _compiled(constraint: Constraint) -> Compiled | None:
 
 
 def _choice(grammar: Grammar, choice: Choice) -> Compiled:
-    calls = Calls.of(choice.tools)
+    tools, calls = choice.tools, Calls.of(choice.tools)
     options = [
-        f"{marker(opener, choice.special)} {calls.section(opener, '')}"
-        for opener in choice.tools.syntax.openers
+        f"{marker(opener, tools.special)} {calls.section(opener, '')}"
+        for opener in tools.syntax.openers
     ]
-    unenforced: set[str] = set()
     if choice.schema is not None:
-        values = Values(grammar, choice.schema)
-        opening = marker(choice.answer_marker, choice.special)
-        options.append(f"{opening} {values.rule(choice.schema)}")
-        unenforced = values.unenforced
-    return Compiled(grammar.text(" | ".join(options)) + calls.rules, tuple(sorted(unenforced)))
+        value = Values(grammar, choice.schema, tools.plain_numbers).rule(choice.schema)
+        options.append(f"{marker(choice.answer_marker, tools.special)} {value}")
+    return Compiled(grammar.text(" | ".join(options)) + calls.rules)

@@ -22,20 +22,21 @@ _TESTS = {
 }
 
 
-def rule(grammar: Grammar, schema: Json, write: Callable[[Any], str | None]) -> str | None:
-    """None if no value is left. `write` spells a value, or leaves it out."""
+def rule(grammar: Grammar, schema: Json, *spellings: Callable[[Any], str | None]) -> str | None:
+    """None if no value is left. Each of `spellings` writes a value, or leaves it out."""
 
     def make() -> tuple[Json, str | None]:
         grammar.work.spend(len(schema["enum"]) // 2)
-        texts = [text for text in map(write, _sifted(schema)) if text is not None]
+        written = (write(value) for value in _sifted(schema) for write in spellings)
+        texts = [text for text in dict.fromkeys(written) if text is not None]
         grammar.work.spend(sum(map(len, texts)) // 64)
         # The schema is kept with the rule, so that no other list can come to have its id.
         return schema, grammar.one_of(texts) if texts else None
 
-    return grammar.once((write, id(schema["enum"]), sieve(schema)), make)[1]
+    return grammar.once((spellings, id(schema["enum"]), _sieve(schema)), make)[1]
 
 
-def sieve(schema: Json) -> tuple[tuple[str, Any], ...]:
+def _sieve(schema: Json) -> tuple[tuple[str, Any], ...]:
     """The keywords beside the `enum` that its rule holds a value to."""
     keys = ("type", *_TESTS) if len(schema["enum"]) <= _MOST_SIFTED else ("type",)
     return tuple((key, schema[key]) for key in keys if key in schema)
@@ -43,7 +44,7 @@ def sieve(schema: Json) -> tuple[tuple[str, Any], ...]:
 
 def _sifted(schema: Json) -> list[Any]:
     values = schema["enum"]
-    for key, wanted in sieve(schema):
+    for key, wanted in _sieve(schema):
         if key == "type":
             values = [value for value in values if has_type(value, wanted)]
         else:

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from thinkcap_backends.constraints.limits import Unsupported
 from thinkcap_backends.gbnf.notation import Grammar, escape, literal
 
 _MOST_TRACKED = 6  # each one more doubles the rules
+_MOST_STATES = 64
 _STRIDE = 64
 _WIDEST = 2000
 
@@ -24,7 +26,42 @@ class Members:
 
 
 def in_order(grammar: Grammar, members: Members) -> str:
-    """One member or more: the named ones in their order, and then any others."""
+    """One member or more, none of them before a required one that the schema lists ahead of it.
+
+    The model does not see the schema, and authors count on the order, as with a reason that comes
+    before a verdict. Optional members keep their order too where there are too many to track.
+    """
+    needed: list[str] = []
+    spare: dict[str, int] = {}  # how many required members come before each optional one
+    for name in members.named:
+        if name in members.required:
+            needed.append(name)
+        else:
+            spare[name] = len(needed)
+    on_offer = (sum(n <= count for n in spare.values()) for count in range(len(needed) + 1))
+    if not 0 < len(spare) <= _MOST_TRACKED or sum(2**n for n in on_offer) > _MOST_STATES:
+        return _in_schema_order(grammar, members)
+
+    @cache
+    def rest(count: int, used: frozenset[str]) -> str:
+        """What may follow that many required members and those optional ones."""
+        steps = [(name, count + 1, used) for name in needed[count : count + 1]]
+        steps += [(n, count, used | {n}) for n in spare if spare[n] <= count and n not in used]
+        options = [f"{members.named[name]} {then(done, seen)}" for name, done, seen in steps]
+        if not members.other or count < len(needed):
+            return grammar.either(options) if options else ""
+        own = grammar.reserve()
+        options.append(f"{members.other} ({members.comma} {own})?")
+        return grammar.define(own, " | ".join(options))
+
+    def then(count: int, used: frozenset[str]) -> str:
+        more = rest(count, used)
+        return more and f"({members.comma} {more}){'?' * (count == len(needed))}"
+
+    return rest(0, frozenset())
+
+
+def _in_schema_order(grammar: Grammar, members: Members) -> str:
     comma, rule = members.comma, grammar.rule
     _check_width(len(members.named) - len(members.required))
     # It is built from the end. `onward` holds each member that may come next, with all after it.

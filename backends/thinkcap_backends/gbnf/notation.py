@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from os.path import commonprefix
 from typing import Any, TypeVar
 
-from thinkcap_backends.constraints.limits import Impossible, TooLarge, Unsupported, Work
+from thinkcap_backends.constraints.limits import Impossible, TooLarge, Work
 
 T = TypeVar("T")
 
@@ -59,7 +59,8 @@ class Grammar:
         # The item gets a rule of its own, because llama.cpp multiplies nested counts.
         body = repeated(self.rule(item), least, most)
         if body not in self._made:
-            self._grow(_CHARACTERS_A_REPEAT * (most if most and most <= MOST_REPEATS else least))
+            written = most if most and most <= MOST_REPEATS else min(least, MOST_REPEATS)
+            self._grow(_CHARACTERS_A_REPEAT * written)
         return self.rule(body)
 
     def one_of(self, texts: Iterable[str], depth: int = 0) -> str:
@@ -75,22 +76,27 @@ class Grammar:
         options = (f"{literal(key)} {self.one_of(ends, depth + 1)}" for key, ends in groups.items())
         return self.rule(f"{literal(texts[0][:shared])} {self.either(options)}")
 
-    def through(self, closer: str, *, optional: bool = False) -> str:
-        """Any text up to and including the first `closer`, or with `optional` up to any point.
-
-        The closer's first character must occur nowhere else in it.
-        """
+    def without(self, phrases: tuple[str, ...]) -> str:
+        """Any text that holds none of `phrases`. It has a rule for each beginning of one."""
 
         def make() -> str:
-            states = [self.reserve() for _ in closer] + [""]
-            for matched, wanted in enumerate(closer):
-                moves = {closer[0]: states[1], wanted: states[matched + 1]}
-                options = [f"{literal(character)} {state}" for character, state in moves.items()]
-                options.append(f"[^{''.join(map(escape, moves))}] {states[0]}")
-                self.define(states[matched], " | ".join(options + ['""'] * optional))
-            return states[0]
+            begun = sorted({phrase[:n] for phrase in phrases for n in range(len(phrase))})
+            states = {text: self.reserve() for text in begun}
+            for text, state in states.items():
+                # The longest end of the text that leads on comes last, and so wins.
+                ends = [text[n:] for n in reversed(range(len(text) + 1))]
+                moves = {
+                    phrase[len(end)]: end + phrase[len(end)]
+                    for end in ends
+                    for phrase in phrases
+                    if phrase.startswith(end)
+                }
+                options = [f"{literal(c)} {states[to]}" for c, to in moves.items() if to in states]
+                other = f"[^{''.join(map(escape, moves))}] {states['']}"
+                self.define(state, " | ".join([*options, other, '""']))
+            return states[""]
 
-        return self.once(("through", closer, optional), make)
+        return self.once(("without", phrases), make)
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
@@ -135,10 +141,10 @@ _ESCAPED = {code: escape(chr(code)) for code in (*range(0x20), *b'"\\', *range(0
 
 
 def repeated(item: str, least: int, most: int | None) -> str:
+    """A count that is too large for llama.cpp is left to the validator."""
     if most is not None and most < least:
         raise Impossible("a minimum exceeds its maximum")
-    if least > MOST_REPEATS:
-        raise Unsupported(f"a minimum is over the limit of {MOST_REPEATS}")
+    least = min(least, MOST_REPEATS)
     if most == 0:
         return '""'
     return f"({item}){{{least},{'' if most is None or most > MOST_REPEATS else most}}}"

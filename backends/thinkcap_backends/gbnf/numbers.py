@@ -1,65 +1,77 @@
-"""Grammars for numbers within bounds."""
+"""Grammars for numbers.
+
+A grammar cannot weigh a number's digits against its exponent. So it allows more than the bounds do,
+and the validator decides. Only a number that is made again is held to them, in plain decimals.
+"""
 
 import math
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import Any
 
 from thinkcap_backends.constraints.keywords import BOUNDS
 from thinkcap_backends.constraints.limits import Impossible
+from thinkcap_backends.leg import Json
 
-_DIGITS = 20  # enough for any 64-bit id, and a model cannot write digits for ever
-_PLACES = 18
-_BEYOND = 10**120  # more than those digits and an exponent of two can reach
-_FRACTION = f'("." [0-9]{{1,{_PLACES}}})?'
+_DIGITS, _PLACES = 20, 18  # before and after the point of a plain number
+_BEYOND = 10**_DIGITS
 _STEPS = {float(f"1e-{places}"): places for places in range(_PLACES + 1)}
-NUMBER = f'"-"? ("0" | [1-9] [0-9]{{0,{_DIGITS - 1}}}) {_FRACTION} ([eE] [-+]? [0-9]{{1,2}})?'
+_FRACTION_AND_EXPONENT = '("." [0-9]+)? ([eE] [-+]? [0-9]+)?'
 
 
-def integer(schema: dict[str, Any], unenforced: set[str] | None = None) -> str:
-    """Keywords that the result does not hold a value to are added to `unenforced`."""
-    if unenforced is not None and schema.get("multipleOf", 1) not in _STEPS:
-        unenforced.add("multipleOf")
-    low, high = _bounds(schema, 0)
-    options = list(_naturals(max(low, 0), min(high, 10**_DIGITS - 1)))
-    options += [f'"-" {run}' for run in _naturals(max(-high, 1), min(-low, 10**_DIGITS - 1))]
+def number(schema: Json, plain: bool) -> str:
+    places = _STEPS.get(schema.get("multipleOf", 0), _PLACES)
+    if plain and (options := _plain(schema, places)):
+        return options
+    positive = any(schema.get(key, -1) >= 0 for key in BOUNDS[:2])
+    sign = "" if positive else '"-"?'
+    return f'{sign} ("0" | [1-9] [0-9]*) {_FRACTION_AND_EXPONENT}'
+
+
+def integer(schema: Json, plain: bool) -> str:
+    """JSON Schema takes 5.0 and 1.5e3 for integers too."""
+    if plain and (options := _plain(schema, 0)):
+        return options
+    options = " | ".join(
+        f"{sign} {_whole(least, most)}" for sign, least, most in _sides(*_bounds(schema, 0))
+    )
     if not options:
         raise Impossible("no integer lies between its minimum and its maximum")
+    return options
+
+
+def _whole(least: int, most: int) -> str:
+    if most < 10:
+        return f'[{least}-{most}] ".0"?'
+    # An exponent may make up for digits that are too few, but not for too many.
+    digits = _naturals(1, most) if most < _BEYOND else ["[1-9] [0-9]*"]
+    options = [*['"0"'] * (least == 0), *digits]
+    return f"({' | '.join(options)}) {_FRACTION_AND_EXPONENT}"
+
+
+def _plain(schema: Json, places: int) -> str:
+    """Empty if no number within the bounds can be written with so few digits."""
+    unit, options = 10**places, []
+    for sign, low, high in _sides(*_bounds(schema, places)):
+        for first, last, least, most in _runs(low, min(high, _BEYOND * unit - 1), unit):
+            fraction = _decimals(least, most, places, '"."')
+            options.append(f"{sign} ({' | '.join(_naturals(first, last))}) {fraction}")
     return " | ".join(options)
 
 
-def number(schema: dict[str, Any], unenforced: set[str] | None = None) -> str:
-    """Keywords that the result does not hold a value to are added to `unenforced`."""
-    unenforced = set() if unenforced is None else unenforced
-    places = _STEPS.get(schema.get("multipleOf", 0), _PLACES)
-    if places == _PLACES:
-        unenforced |= {"multipleOf"} & schema.keys()
-        if schema.keys().isdisjoint(BOUNDS):
-            return NUMBER
-    low, high = _bounds(schema, places)
-    options = []
-    sides = (("", low, high, BOUNDS[2:]), ('"-"', -high, -low if low < 0 else -1, BOUNDS[:2]))
-    for sign, least, most, far_bounds in sides:
-        forms = list(_magnitudes(max(least, 0), most, places))
-        if places == _PLACES and least <= 1 <= most < 10**places:
-            # Such small values are often written like 5e-3, whose first digit is out of bounds.
-            forms.append(f'[1-9] {_FRACTION} [eE] "-" [0-9]{{1,2}}')
-            unenforced |= schema.keys() & far_bounds
-        options += [f"{sign} {form}" for form in forms]
-    if not options:
-        raise Impossible("no number that can be written lies between its minimum and its maximum")
-    return " | ".join(options)
+def _sides(low: int, high: int) -> list[tuple[str, int, int]]:
+    """Each sign that the range has, with its least and its greatest magnitude."""
+    sides = ("", max(low, 0), high), ('"-"', max(-high, 1), -low)
+    return [(sign, least, most) for sign, least, most in sides if least <= most]
 
 
-def _bounds(schema: dict[str, Any], places: int) -> tuple[int, int]:
+def _bounds(schema: Json, places: int) -> tuple[int, int]:
     """The least and the greatest value, counted in units of the last decimal place."""
+    farthest = 2 * _BEYOND
 
     def least(sign: int, plain: str, strict: str) -> int:
-        found: list[int] = [-_BEYOND * 10**places]
+        found: list[int] = [-farthest * 10**places]
         for key in schema.keys() & {plain, strict}:
-            if type(schema[key]) not in (int, float):
-                continue
-            bound = min(max(sign * schema[key], -_BEYOND), _BEYOND)
+            bound = min(max(sign * schema[key], -farthest), _BEYOND)
             if key == strict:
                 found.append(math.floor(Fraction(str(bound)) * 10**places) + 1)
                 # A client reads a float, and would round a value that is too near to the bound.
@@ -68,20 +80,6 @@ def _bounds(schema: dict[str, Any], places: int) -> tuple[int, int]:
         return max(found)
 
     return least(1, *BOUNDS[:2]), -least(-1, *BOUNDS[2:])
-
-
-def _magnitudes(low: int, high: int, places: int) -> Iterator[str]:
-    """Unsigned numbers in a range, with an exponent where that cannot lead out of it."""
-    unit = 10**places
-    signs = ['"-"'] * (low <= 1 and places == _PLACES) + ['"+"?'] * (high >= _BEYOND * unit)
-    exponent = f"([eE] ({' | '.join(signs)}) [0-9]{{1,2}})?" if signs else ""
-    for first, last, least, most in _runs(low, min(high, 10**_DIGITS * unit - 1), unit):
-        fraction = _decimals(least, most, places, '"."') if places else '".0"?'
-        yield f"({' | '.join(_naturals(first, last))}) {fraction} {exponent}"
-    powers = [n for n in range(1, places) if 1 < low <= unit // 10**n <= high // 10]
-    if powers and places == _PLACES:
-        written = " | ".join(f'"{power}"' for power in powers)
-        yield f'[1-9] {_FRACTION} [eE] "-" "0"? ({written})'
 
 
 def _runs(low: int, high: int, unit: int) -> Iterator[tuple[int, int, int, int]]:

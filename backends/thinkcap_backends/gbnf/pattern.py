@@ -1,11 +1,10 @@
 """A schema's regular expression, as a grammar for the inside of a string."""
 
-import math
 from collections.abc import Sequence
 from enum import Enum, auto
 from functools import lru_cache
 
-from thinkcap_backends.gbnf.notation import MOST_REPEATS, Grammar, escape, literal
+from thinkcap_backends.gbnf.notation import Grammar, escape, literal
 from thinkcap_backends.gbnf.regex import (
     Anchor,
     Characters,
@@ -21,7 +20,10 @@ from thinkcap_backends.gbnf.regex import (
 _LONGEST = 10_000
 _NEEDS_ESCAPE = ((0, 0x1F), (0x22, 0x22), (0x5C, 0x5C))
 _NEVER = ((0, 0), (0xD800, 0xDFFF))
-_ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
+_ESCAPES = dict(zip('"\\/\b\f\n\r\t', '"\\/bfnrt', strict=True))
+# This stands for any character, or for both halves of one, and the validator sees which it is.
+_BY_CODE = r'"\\u" [0-9a-fA-F]{4} ("\\u" [dD] [c-fC-F] [0-9a-fA-F]{2})?'
+_WRITTEN_PLAINLY = (0x20, 0x7E), (0x9, 0xA), (0xD, 0xD)
 
 
 class _Side(Enum):
@@ -33,17 +35,13 @@ class _Side(Enum):
 
 
 class Pattern:
-    """Translates one pattern, and then tells what the strings of the result are like."""
+    """Translates one pattern, and then tells whether its strings could hold a tag."""
 
     def __init__(self, grammar: Grammar, *, escaped: bool) -> None:
         """`escaped` is for a string in JSON."""
-        self.exact = True
-        """False if a count was too large, and was left open."""
         self.allows_tags = False
-        self.shortest, self.longest = 0.0, math.inf
         self._grammar = grammar
         self._escaped = escaped
-        self._padded = False
 
     def translate(self, pattern: str) -> str | None:
         """None if the pattern is valid, but beyond what a grammar can say."""
@@ -51,13 +49,9 @@ class Pattern:
             return None
         self._grammar.work.spend(2 * len(pattern))
         try:
-            tree = parse(pattern)
-            body = self._node(tree, _Side.ANY_TEXT, _Side.ANY_TEXT)
+            return self._node(parse(pattern), _Side.ANY_TEXT, _Side.ANY_TEXT)
         except Inexpressible:
             return None
-        self.shortest, longest = _lengths(tree)
-        self.longest = math.inf if self._padded else longest
-        return body
 
     def _node(self, node: Node, left: _Side = _Side.PATTERN, right: _Side = _Side.PATTERN) -> str:
         match node:
@@ -90,7 +84,7 @@ class Pattern:
     def _repeat(self, node: Repeat) -> str:
         part, least, most = node.part, node.least, node.most
         # llama.cpp takes a repeated part that may be empty for left recursion.
-        while most not in (0, 1) and not _lengths(part)[0]:
+        while most not in (0, 1) and _may_be_empty(part):
             match part:
                 case Group(((only,),)):
                     part = only
@@ -102,15 +96,11 @@ class Pattern:
                     )
                 case _:
                     raise Inexpressible
-        if least > MOST_REPEATS:
-            raise Inexpressible
-        self.exact &= (most or 0) <= MOST_REPEATS
         return self._grammar.repeat(self._node(part), least, most)
 
     def _padding(self, side: _Side) -> str:
         if side is not _Side.ANY_TEXT:
             return ""
-        self._padded = True
         return self._grammar.repeat(self._characters(all_but(())), 0, None)
 
     def _characters(self, ranges: Ranges) -> str:
@@ -123,12 +113,13 @@ def _class(ranges: Ranges, escaped: bool) -> str:
     spans = "".join(f"{escape(chr(low))}-{escape(chr(high))}" for low, high in plain)
     options = [f"[{spans}]"] if plain else []
     if escaped:
-        options += [
-            literal(written) for meant, written in _ESCAPES.items() if _holds(ranges, meant)
-        ]
+        held = (letter for meant, letter in _ESCAPES.items() if _holds(ranges, meant))
+        options += [literal(f"\\{letter}") for letter in held]
+        if all_but([*all_but(ranges), *_WRITTEN_PLAINLY]):
+            options.append(_BY_CODE)
     if not options:
         raise Inexpressible  # it asks for a control character
-    return options[0] if len(options) == 1 else f"({' | '.join(options)})"
+    return f"({' | '.join(options)})"
 
 
 _brief = lru_cache(maxsize=512)(_class)
@@ -138,20 +129,10 @@ def _holds(ranges: Ranges, character: str) -> bool:
     return any(low <= ord(character) <= high for low, high in ranges)
 
 
-def _lengths(node: Node) -> tuple[float, float]:
-    """Of the shortest and the longest text that the node matches."""
+def _may_be_empty(node: Node) -> bool:
     match node:
-        case Characters():
-            return 1, 1
-        case Anchor():
-            return 0, 0
-        case Repeat(part, least, most):
-            shortest, longest = _lengths(part)
-            times = math.inf if most is None else float(most)
-            return shortest * float(least), longest * times if longest and times else 0
+        case Repeat(part, least, _):
+            return not least or _may_be_empty(part)
         case Group(branches):
-            each = [[_lengths(part) for part in branch] for branch in branches]
-            return (
-                min(sum(shortest for shortest, _ in branch) for branch in each),
-                max(sum(longest for _, longest in branch) for branch in each),
-            )
+            return any(all(map(_may_be_empty, branch)) for branch in branches)
+    return isinstance(node, Anchor)

@@ -4,6 +4,7 @@ llama-server has its own converter, but no route that returns the result, and a 
 to wrap it in the model's syntax.
 """
 
+import json
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypeVar
@@ -11,6 +12,8 @@ from typing import Any, TypeVar
 from thinkcap_backends.constraints.keywords import members_of
 from thinkcap_backends.constraints.limits import Impossible, TooLarge, Unsupported
 from thinkcap_backends.constraints.shapes import ANYTHING, Shape, Shapes, Union
+from thinkcap_backends.constraints.syntax import GEMMA_QUOTE
+from thinkcap_backends.constraints.tools import Toolset
 from thinkcap_backends.gbnf import listed, numbers
 from thinkcap_backends.gbnf.members import Members, in_any_order, in_order, other_name
 from thinkcap_backends.gbnf.notation import MOST_REPEATS, Grammar, literal
@@ -33,18 +36,18 @@ class Values:
     """Adds rules for the parts of one schema to a grammar. Each part is compiled once."""
 
     def __init__(
-        self, grammar: Grammar, root: Any, *, lenient: bool = False, gemma: bool = False
+        self, grammar: Grammar, root: Any, plain_numbers: bool, tools: Toolset | None = None
     ) -> None:
-        """`lenient` is for a tool: members may come in any order, and what cannot be expressed is
-        left free. `gemma` is that model's notation."""
-        self.space = grammar.rule(_SPACE)
-        self.shapes = Shapes(root, grammar.work, lenient=lenient)
-        self.unenforced = self.shapes.unenforced
-        """Keywords that were met, and that the rules do not hold a value to."""
-        self.strings = Strings(grammar, self.unenforced, lenient=lenient)
+        """With `tools` it is one of theirs. Members may then come in any order, and what cannot be
+        expressed is left free."""
         self._grammar = grammar
-        self._lenient = lenient
-        self._gemma = gemma
+        self._plain_numbers = plain_numbers
+        self._lenient = tools is not None
+        self._gemma = tools is not None and tools.syntax.arguments == "gemma"
+        self._quote = tools.special.get(GEMMA_QUOTE) if tools else None
+        self.space = grammar.rule(_SPACE)
+        self.shapes = Shapes(root, grammar.work, lenient=self._lenient)
+        self.strings = Strings(grammar, lenient=self._lenient)
         self._comma = f'"," {self.space}'
         self._unions: dict[Union, str | Impossible] = {}
         self._bodies: dict[Shape, str] = {}
@@ -99,8 +102,7 @@ class Values:
             found = self._any() if self._lenient else Impossible(*error.args)
         self._depth -= 1
         if name := self._open.pop(union):
-            if isinstance(found, Impossible):  # rules that refer to it must still lead somewhere
-                self.unenforced.add("$ref")
+            # Rules that refer to an impossible part must still lead somewhere.
             self._grammar.define(name, found if isinstance(found, str) else self._any())
         self._unions[union] = found
 
@@ -127,9 +129,8 @@ class Values:
         return self._bodies[shape]
 
     def _listed(self, schema: Json) -> str:
-        self.unenforced |= schema.keys() - {"enum", *dict(listed.sieve(schema))}
-        write = listed.in_gemma if self._gemma else listed.in_json
-        if not (rule := listed.rule(self._grammar, schema, write)):
+        spellings = [listed.in_gemma] if self._gemma else [listed.in_json, json.dumps]
+        if not (rule := listed.rule(self._grammar, schema, *spellings)):
             raise Impossible("its list of choices allows no value")
         return rule
 
@@ -146,12 +147,14 @@ class Values:
                 return self._object(schema)
             case "array":
                 return self._array(schema)
+            case "string" if self._gemma:
+                return self.strings.gemma(schema, self._quote)
             case "string":
-                return (self.strings.gemma if self._gemma else self.strings.json)(schema)
+                return self.strings.json(schema)
             case "integer" | "number":
                 self._grammar.work.spend(10)
                 make = numbers.integer if kind == "integer" else numbers.number
-                return make(schema, self.unenforced)
+                return make(schema, self._plain_numbers)
         return '"true" | "false"' if kind == "boolean" else '"null"'
 
     def _optional(self, schema: Any) -> str | None:
@@ -171,8 +174,6 @@ class Values:
             most = len(fixed)
         if most is not None and most < least:
             raise Impossible("an array allows fewer items than its minimum")
-        if (most or 0) > MOST_REPEATS:
-            self.unenforced.add("maxItems")
         inside, count = "", len(fixed)
         if most is None or most > count:
             more = max(least - count - 1, 0), most and most - count - 1
@@ -197,13 +198,8 @@ class Values:
             inside = (
                 f"{members.other} {self._grammar.repeat(f'{self._comma} {members.other}', *more)}"
             )
-            most = None
         else:
             inside = (in_any_order if self._lenient else in_order)(self._grammar, members)
-        if least > max(len(required), 1):  # a name that comes twice counts once
-            self.unenforced.add("minProperties")
-        if most is not None and (members.other or most < len(named)):
-            self.unenforced.add("maxProperties")
         if least and not inside:
             raise Impossible("an object allows fewer members than its minimum")
         return self._bracketed("{}", inside, may_be_empty=not required and not least)
@@ -213,10 +209,6 @@ class Values:
         patterns = schema.get("patternProperties", {})
         asked = schema.get("minProperties", 0) > len(parts) or not schema.get("properties")
         other = schema.get("additionalProperties", asked and not patterns)
-        if patterns and (parts or other is not False or len(patterns) > 1):
-            self.unenforced.add("patternProperties")  # a name may fall under two of them
-        if "propertyNames" in schema and (parts or patterns):
-            self.unenforced.add("propertyNames")
         options = []
         for pattern, part in patterns.items():
             if value := self._optional(part):
@@ -229,11 +221,7 @@ class Values:
     def _matching_name(self, pattern: str) -> str:
         if self._gemma:
             return self._unlisted(())
-        missed: set[str] = set()
-        name = Strings(self._grammar, missed, lenient=True).json({"pattern": pattern})
-        if missed:
-            self.unenforced.add("patternProperties")
-        return name
+        return Strings(self._grammar, lenient=True).json({"pattern": pattern})
 
     def _other_name(self, schema: Json, parts: Json) -> str | None:
         if parts or self._gemma or "propertyNames" not in schema:

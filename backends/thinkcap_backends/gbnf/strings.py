@@ -4,7 +4,7 @@ from thinkcap_backends.constraints.limits import TooLarge, Unsupported
 from thinkcap_backends.constraints.syntax import GEMMA_QUOTE
 from thinkcap_backends.gbnf.formats import FORMATS
 from thinkcap_backends.gbnf.members import Spelling
-from thinkcap_backends.gbnf.notation import MOST_REPEATS, Grammar, literal
+from thinkcap_backends.gbnf.notation import Grammar, literal
 from thinkcap_backends.gbnf.pattern import Pattern
 from thinkcap_backends.leg import Json
 
@@ -23,30 +23,26 @@ _ESCAPE_IN_NAME = (
 
 
 class Strings:
-    """Adds rules for strings to a grammar, and notes the keywords that they do not hold."""
+    """Adds rules for strings to a grammar."""
 
-    def __init__(self, grammar: Grammar, unenforced: set[str], *, lenient: bool) -> None:
+    def __init__(self, grammar: Grammar, *, lenient: bool) -> None:
         self._grammar = grammar
-        self._unenforced = unenforced
         self._lenient = lenient
 
     def json(self, schema: Json) -> str:
         if not (inside := self._patterned(schema, escaped=True)):
             least, most = schema.get("minLength", 0), schema.get("maxLength")
-            if (most or 0) > MOST_REPEATS:
-                self._unenforced.add("maxLength")
             character = _WHOLE_CHARACTER if least or most else _CHARACTER
             inside = self._grammar.repeat(character, least, most)
         return f'"\\"" {inside} "\\""'
 
-    def gemma(self, schema: Json) -> str:
-        quote = literal(GEMMA_QUOTE)
-        inside = self.bare(schema)
-        return (
-            f"{quote} {inside} {quote}"
-            if inside
-            else f"{quote} {self._grammar.through(GEMMA_QUOTE)}"
-        )
+    def gemma(self, schema: Json, token: int | None) -> str:
+        """`token` is the quote's. The same characters out of other tokens do not end a string."""
+        if token is None:
+            quote, text = literal(GEMMA_QUOTE), self._grammar.without((GEMMA_QUOTE,))
+        else:
+            quote, text = f"<[{token}]>", self._grammar.repeat(f"!<[{token}]>", 0, None)
+        return f"{quote} {self.bare(schema) or text} {quote}"
 
     def bare(self, schema: Json) -> str | None:
         """A string that only a tag ends, if its pattern leaves no doubt about where that is."""
@@ -60,27 +56,13 @@ class Strings:
         return Spelling(banned, self._grammar.repeat(f"[^{banned}]", 0, None))
 
     def _patterned(self, schema: Json, *, escaped: bool) -> str | None:
-        """The first of `pattern` and `format` that can be held to. It stands in for the rest."""
-        held = None
-        for key in ("pattern", "format"):
-            if key not in schema:
-                continue
-            expression = schema[key] if key == "pattern" else FORMATS.get(schema[key])
-            found = None if held or expression is None else self._translated(expression, escaped)
-            if not found or not found[1].exact:
-                self._unenforced.add(key)
-            held = held or found
-        if not held or (held[1].allows_tags and not escaped):
-            return None
-        rule, pattern = held
-        if pattern.shortest < schema.get("minLength", 0):
-            self._unenforced.add("minLength")
-        if pattern.longest > schema.get("maxLength", pattern.longest):
-            self._unenforced.add("maxLength")
-        return rule
+        """The first of `pattern` and `format` that a grammar can say. It stands in for the rest."""
+        expressions = schema.get("pattern"), FORMATS.get(schema.get("format", ""))
+        rules = (self._translated(each, escaped) for each in expressions if each is not None)
+        return next(filter(None, rules), None)
 
-    def _translated(self, expression: str, escaped: bool) -> tuple[str, Pattern] | None:
-        def make() -> tuple[str, Pattern] | None:
+    def _translated(self, expression: str, escaped: bool) -> str | None:
+        def make() -> str | None:
             pattern = Pattern(self._grammar, escaped=escaped)
             try:
                 rule = pattern.translate(expression)
@@ -88,6 +70,6 @@ class Strings:
                 if isinstance(error, TooLarge) or not self._lenient:
                     raise
                 return None
-            return (rule, pattern) if rule else None
+            return rule if escaped or not pattern.allows_tags else None
 
         return self._grammar.once(("pattern", expression, escaped), make)

@@ -108,7 +108,8 @@ class LlamaServer(Engine):
     async def render(self, chat: Chat) -> str:
         body: Json = {"messages": chat.messages, "chat_template_kwargs": chat.variables}
         if chat.tools:
-            body["tools"] = chat.tools
+            # The prompt is the same, but the server builds no grammar, which a schema could fail.
+            body |= {"tools": chat.tools, "tool_choice": "none"}
         try:
             prompt: str = (await self.client.post("/apply-template", body))["prompt"]
         except EngineError as error:  # a template that refuses a conversation gives a 500

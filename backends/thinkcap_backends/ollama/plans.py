@@ -47,9 +47,9 @@ def compile_plan(constraint: Constraint) -> Compiled | None:
             raise Unsupported("Ollama takes a JSON schema, but no grammar")
         case Schema(schema):
             return _answer(schema).compiled
-        case Choice(tools, _, None):
+        case Choice(tools, None):
             return _call(tools).compiled
-        case Choice(tools, _, schema, marker):
+        case Choice(tools, schema, marker):
             return replace(_answer(schema), before=marker, unless=[*tools.syntax.openers]).compiled
         case _:
             return None

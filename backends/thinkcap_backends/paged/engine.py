@@ -45,6 +45,7 @@ class PagedEngine(Engine):
 
     refuses_bad_grammars = True
     swaps_conversations = False
+    takes_a_cache_salt = True
     honoured = sampling.HONOURED
     most_stop_texts: int
     own_fields: tuple[str, ...]

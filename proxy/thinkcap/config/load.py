@@ -15,7 +15,8 @@ from thinkcap_backends.errors import SetupError
 
 _FLAGS = {name: field for name, field in Settings.model_fields.items() if field.description}
 _CREDENTIALS = ("api_key", "upstream_api_key")
-_ENGINES = {"upstream", "model"}
+_RIVALS = ({"upstream", "model"}, {"loop", "no_loop"})
+"""One of a pair overrides the other, as `--model` does a file's `upstream`."""
 
 
 def add_flags(parser: argparse.ArgumentParser, hidden: Collection[str] = ()) -> None:
@@ -44,9 +45,8 @@ def load(arguments: argparse.Namespace, environment: Mapping[str, str]) -> Setti
         _from_environment(environment),
         {name: (value, _flag(name)) for name, value in flags.items()},
     ):
-        if _ENGINES & layer.keys():  # `--model` overrides a file's `upstream`, and the reverse
-            merged = {name: entry for name, entry in merged.items() if name not in _ENGINES}
-        merged |= layer
+        overridden = {name for pair in _RIVALS if pair & layer.keys() for name in pair}
+        merged = {name: entry for name, entry in merged.items() if name not in overridden} | layer
     try:
         values = {name: value for name, (value, _) in merged.items()}
         return Settings.model_validate(values, context=Path(path or "").parent)

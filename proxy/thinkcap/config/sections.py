@@ -17,7 +17,7 @@ from pydantic import (
 
 from thinkcap.core.sampling import Sampling
 from thinkcap.core.textfile import read_text
-from thinkcap.core.values import Budget, Count, Limit, Lower, Seconds, Threshold, suggest
+from thinkcap.core.values import Budget, Count, Limit, Loops, Lower, Seconds, Threshold, suggest
 from thinkcap_backends.errors import SetupError
 
 DEFAULT_WRAP_UP = "My time for thinking is up, so I will now give the final answer directly."
@@ -76,10 +76,26 @@ class ThinkingSettings(Section):
     wrap_up: str = setting(DEFAULT_WRAP_UP, "TEXT", "ends a cut thought; empty for none")
     grace: Count = setting(0, "N", "tokens allowed past the budget to finish a sentence or line")
     deadline: Seconds | None = setting(None, "SECONDS", "the longest time spent thinking")
-    no_loop: bool = setting(False, "", "leave repeating thoughts, answers and calls alone")
+    loop: Loops = setting(
+        True, "true|false|all", "cut a thought that repeats itself; all: answers and calls too"
+    )
+    no_loop: bool = setting(False, "", "the same as --loop false")
     family: Annotated[str, Lower] | None = setting(
         None, "NAME", "the model's family, if it is not detected"
     )
+
+    @model_validator(mode="after")
+    def _with_one_word_on_loops(self) -> Self:
+        if self.no_loop and self.loop and "loop" in self.model_fields_set:
+            raise ValueError("loop and no_loop contradict each other: set only one")
+        return self
+
+    @property
+    def loops(self) -> Loops | None:
+        """What this section says of loops, in either spelling."""
+        if "loop" in self.model_fields_set:
+            return self.loop
+        return not self.no_loop if "no_loop" in self.model_fields_set else None
 
 
 class FamilySettings(Section):
@@ -107,6 +123,7 @@ class KeySettings(_ForAnyModel):
     max_running: Annotated[Limit, Field(ge=1)] = None
     priority: Annotated[Literal["high", "normal", "low"], Lower] = "normal"
     admin: bool = False
+    share_cache: bool = False
 
     @model_validator(mode="after")
     def _with_its_key(self, info: ValidationInfo) -> Self:

@@ -1,7 +1,7 @@
 """The terms on which one request may think: its own wishes, within the server's settings."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from thinkcap.config.settings import DEFAULT_CONFIDENCE, DEFAULT_EFFORTS, Settings
 from thinkcap.core.request import Request, Thinking
@@ -17,7 +17,7 @@ class Terms:
     grace: int
     deadline: float | None
     floor: int
-    loop: bool
+    loop: bool | Literal["all"]
     confidence: float | None = None
     """The threshold for an early exit, if there is to be one."""
 
@@ -37,9 +37,12 @@ def with_preset(request: Request, settings: Settings) -> Request:
 
 
 def terms_for(request: Request, settings: Settings, model: str) -> Terms:
-    own = settings.keys.get(request.owner), settings.presets.get(request.preset or "")
+    preset = settings.presets.get(request.preset or "")
+    own = settings.keys.get(request.owner), preset
     sections = [*settings.sections_for(model, request.model), *filter(None, own)]
     wishes = request.thinking
+    if wishes.unasked and not (preset and "budget" in preset.model_fields_set):
+        wishes = replace(wishes, budget=0, effort=None)
 
     def setting(name: str, wish: Any = None) -> Any:
         chosen = (section for section in sections[::-1] if name in section.model_fields_set)
@@ -58,6 +61,7 @@ def terms_for(request: Request, settings: Settings, model: str) -> Terms:
     if ceilings := [limit for limit in limits if limit is not None]:
         budget = min(ceilings if budget is None else [budget, *ceilings])
         grace = min(grace, min(ceilings) - budget)
+    loops = (wishes.loop, *(section.loops for section in sections[::-1]))
     return Terms(
         budget=budget,
         effort=wishes.effort,
@@ -65,7 +69,7 @@ def terms_for(request: Request, settings: Settings, model: str) -> Terms:
         grace=grace if budget else 0,
         deadline=setting("deadline", wishes.deadline),
         floor=wishes.floor,
-        loop=not setting("no_loop") if wishes.loop is None else wishes.loop,
+        loop=next((loop for loop in loops if loop is not None), True),
         confidence=_threshold(wishes, setting("confidence"), auto=named == "auto"),
     )
 

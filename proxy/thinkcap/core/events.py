@@ -112,6 +112,8 @@ class Outcome:
     probes: int = 0
     probe_tokens: int = 0
     """All that the engine read and made for them."""
+    remakes: int = 0
+    """How often a value that broke a promise was made again."""
 
 
 Text = Thought | Answer | Markup | CallArguments

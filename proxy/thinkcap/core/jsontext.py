@@ -13,6 +13,15 @@ def is_json(text: str) -> bool:
     return True
 
 
+def ends_in_a_string(text: str) -> bool:
+    """Whether it is the beginning of a JSON text that breaks off between two quotes."""
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError) as error:
+        return str(error).startswith("Unterminated string")
+    return False
+
+
 def mended(text: str) -> str:
     """An escape can spell half an emoji, which no encoder takes. That becomes U+FFFD."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -1,5 +1,6 @@
 """The one request type, into which every dialect translates."""
 
+import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar, cast
@@ -8,7 +9,7 @@ from thinkcap_backends.leg import Json
 
 T = TypeVar("T")
 
-_REMINDER_TAG = "<system-reminder>"
+_REMINDERS = re.compile(r"\s*(<system-reminder>(?>.*?</system-reminder>)\s*)++", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,11 @@ class Thinking:
     grace: int | None = None
     deadline: float | None = None
     floor: int = 0
-    loop: bool | None = None
+    loop: bool | Literal["all"] | None = None
     auto: bool = False
     """In place of a budget: think until the model is sure."""
+    unasked: bool = False
+    """Its API thinks only when asked to, and the request has not asked."""
     confidence: float | bool | None = None
 
 
@@ -33,9 +36,9 @@ class Aside(dict[str, Any]):
 
 
 def is_aside(message: Json) -> bool:
-    # Agents that have only the user's role for a reminder mark it with a tag.
+    # Agents that have only the user's role for a reminder put it between tags.
     content = message.get("content")
-    tagged = isinstance(content, str) and content.lstrip().startswith(_REMINDER_TAG)
+    tagged = isinstance(content, str) and bool(_REMINDERS.fullmatch(content))
     return isinstance(message, Aside) or (tagged and message["role"] == "user")
 
 
@@ -57,7 +60,13 @@ class Request:
     tool_name: str | None = None
     """The one tool that `required` allows."""
     parallel_calls: bool = True
+    strict_tools: frozenset[str] = frozenset()
+    """A call to one of these has to be valid under its schema."""
+    unlisted_tools: frozenset[str] = frozenset()
+    """The prompt's list of tools leaves these out. The history shows those that have been found."""
     schema: Any = None
+    strict: bool = True
+    """The answer has to be valid under `schema`."""
     grammar: str | None = None
     variables: Mapping[str, Any] = field(default_factory=dict)
     """For the chat template."""
@@ -67,6 +76,9 @@ class Request:
     """What, if anything, cannot travel as token ids."""
     owner: str = ""
     """Stands for the client's key."""
+    cache_scope: str = ""
+    """Requests may share cached prompts only if this is the same. It is empty if all may."""
+    streamed: bool = False
     preset: str | None = field(default=None, kw_only=True)
     """The one that the client named. `model` is then the preset's own."""
     warnings: tuple[str, ...] = ()
@@ -85,6 +97,10 @@ class Request:
         """Reminders that an agent adds after the tool's result do not count."""
         said = (m for m in reversed(self.messages) if not is_aside(m))
         return next((m["role"] for m in said if m["role"] != "system"), None) == "tool"
+
+    @property
+    def listed_tools(self) -> list[Json]:
+        return [t for t in self.tools if t["function"]["name"] not in self.unlisted_tools]
 
     @property
     def callable_tools(self) -> list[Json]:

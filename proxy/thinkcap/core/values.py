@@ -39,6 +39,14 @@ def _number_or_word(number: Any, words: dict[str, Any]) -> PlainValidator:
     return PlainValidator(validate)
 
 
+def _loops(value: Any) -> Any:
+    word = str(value).strip().lower()
+    try:
+        return word if word == "all" else TypeAdapter(bool).validate_python(word)
+    except ValidationError:
+        raise ValueError("it should be true, false or all") from None
+
+
 Numeric = BeforeValidator(_no_boolean)
 Lower = BeforeValidator(_lower)
 Integer = Annotated[int, Field(ge=-_LARGEST, le=_LARGEST), Numeric]
@@ -48,6 +56,7 @@ Limit = Annotated[Count | None, BeforeValidator(_none_for_no_limit)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), Numeric]
 Budget = Annotated[int | Literal["auto"] | None, _number_or_word(Limit, {"auto": "auto"})]
 _SWITCH = {"true": True, "on": True, "false": False, "off": False}
+Loops = Annotated[bool | Literal["all"], PlainValidator(_loops)]
 Threshold = Annotated[float | bool, _number_or_word(Annotated[Number, Field(ge=0, le=1)], _SWITCH)]
 
 

@@ -30,6 +30,7 @@ class _Function(Wire):
     name: str = Field(min_length=1)
     description: str | None = None
     parameters: Json | None = None
+    strict: bool = False
 
 
 class _Tool(Wire):
@@ -111,7 +112,9 @@ def read(raw: Json) -> Order:
         tool_choice=choice,
         tool_name=named,
         parallel_calls=body.parallel_tool_calls,
+        strict_tools=frozenset(t.function.name for t in body.tools if t.function.strict),
         schema=body.answer_schema,
+        strict=body.response_format.is_strict,
         grammar=body.grammar or None,
         variables=variables,
         sampling=sampling,

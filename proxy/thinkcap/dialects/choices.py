@@ -21,6 +21,7 @@ from thinkcap_backends.leg import Json
 
 class _NamedSchema(Wire):
     schema_: Json | bool = Field(default_factory=dict, alias="schema")
+    strict: bool = True
 
 
 class Format(_NamedSchema):
@@ -32,6 +33,10 @@ class Format(_NamedSchema):
     @property
     def wanted(self) -> Any:
         return None if self.type == "text" else (self.json_schema or self).schema_ or ANY_OBJECT
+
+    @property
+    def is_strict(self) -> bool:
+        return self.strict and (self.json_schema or self).strict
 
 
 class _StreamOptions(Wire):

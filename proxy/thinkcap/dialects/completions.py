@@ -51,6 +51,7 @@ def read(raw: Json) -> Order:
             max_tokens=body.most_tokens,
             stop=body.stop,
             schema=body.answer_schema,
+            strict=body.response_format.is_strict,
             grammar=body.grammar or None,
             sampling=sampling,
             reports=body.reports,

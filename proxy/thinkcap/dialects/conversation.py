@@ -1,5 +1,6 @@
 """Builds the calls and tools of a request, in the form that chat templates take."""
 
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -27,6 +28,17 @@ def tool(name: str, description: str | None, parameters: Json | None) -> Json:
     schema = {"type": "object", "properties": {}} if parameters is None else parameters
     function = {"name": name, "description": description or "", "parameters": schema}
     return {"type": "function", "function": function}
+
+
+def introduction(tool: Json) -> str:
+    """Shows a tool in mid-conversation. Adding it to the prompt's list would empty the cache."""
+    return f"You can now call this tool: {json.dumps(tool['function'], ensure_ascii=False)}"
+
+
+def unlisted(tools: Sequence[Json], found_later: Iterable[str]) -> frozenset[str]:
+    """One tool always stays listed, or the template would not say how to write a call."""
+    names, later = [tool["function"]["name"] for tool in tools], frozenset(found_later)
+    return later.difference(names[:1]) if later.issuperset(names) else later
 
 
 def call(call_id: str, name: str, arguments: Any) -> Json:

@@ -87,6 +87,8 @@ def report(outcome: Outcome) -> Json:
         fields["reread"] = outcome.reread
     if outcome.probes:
         fields |= {"probes": outcome.probes, "probe_tokens": outcome.probe_tokens}
+    if outcome.remakes:
+        fields["remakes"] = outcome.remakes
     if outcome.warning:
         fields["warning"] = outcome.warning
     return fields

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, TypeAdapter, ValidationError
 
 from thinkcap.core.request import Thinking
-from thinkcap.core.values import Budget, Count, Seconds, Threshold, suggest
+from thinkcap.core.values import Budget, Count, Loops, Seconds, Threshold, suggest
 from thinkcap.dialects import limits
 from thinkcap.dialects.wire import Wire, invalid, validate
 from thinkcap.model.families.detect import EFFORTS
@@ -56,7 +56,7 @@ class _Ours(Wire):
     grace: Count | None = None
     deadline: Seconds | None = None
     min_tokens: Count = 0
-    loop: bool | None = None
+    loop: Loops | None = None
     confidence: Threshold | None = None
 
 
@@ -66,8 +66,11 @@ class _Fields(Wire):
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
 
 
-def read_thinking(body: Json) -> tuple[Thinking, Json]:
-    """What the request asks of thinking, and its variables for the chat template."""
+def read_thinking(body: Json, *, only_if_asked: bool = False) -> tuple[Thinking, Json]:
+    """What the request asks of thinking, and its variables for the chat template.
+
+    `only_if_asked` is for an API whose models do not think by default. An effort does not ask.
+    """
     fields = validate(_Fields, body)
     variables = dict(fields.chat_template_kwargs)
     limits.check_count(variables, limits.MOST_VARIABLES, "variables", "chat_template_kwargs")
@@ -107,6 +110,7 @@ def read_thinking(body: Json) -> tuple[Thinking, Json]:
     thinking = Thinking(
         budget=None if budget == "auto" else budget,
         auto=budget == "auto",
+        unasked=only_if_asked and not (numbers or switches or _given(body, ("think", "thinking"))),
         confidence=fields.thinkcap.confidence,
         effort=None if off else next(filter(None, words), None),
         wrap_up=fields.reasoning_budget_message,

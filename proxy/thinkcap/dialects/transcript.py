@@ -10,7 +10,6 @@ import orjson
 import pydantic_core
 
 from thinkcap.core.jsontext import is_json
-from thinkcap.core.request import Aside
 from thinkcap.dialects import conversation, limits
 from thinkcap.dialects.wire import invalid
 from thinkcap.model.prompt.history import content_of, note
@@ -45,7 +44,11 @@ class Transcript:
     def warnings(self) -> tuple[str, ...]:
         return tuple(self._warnings)
 
-    def say(self, role: str, parts: Iterable[Part], *, aside: bool = False, **fields: str) -> None:
+    @property
+    def has_a_reply(self) -> bool:
+        return bool(self._reply) or any(m["role"] == "assistant" for m in self._messages)
+
+    def say(self, role: str, parts: Iterable[Part], **fields: str) -> None:
         """Add a whole message. `fields` that are empty are left off."""
         self.end_reply()
         listed = list(parts)
@@ -55,7 +58,7 @@ class Transcript:
         self._unshown_in_question = next(unshown, None) if is_question else None
         message = {"role": role, "content": content_of(map(self._shown, listed))}
         message |= {key: value for key, value in fields.items() if value}
-        self._messages.append(Aside(message) if aside else message)
+        self._messages.append(message)
 
     def result(self, call_id: str, parts: Iterable[Part], name: str = "") -> None:
         self.say("tool", parts, tool_call_id=call_id, name=name)

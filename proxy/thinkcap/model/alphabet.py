@@ -19,9 +19,9 @@ class Alphabet:
     def __init__(self, vocabulary: Vocabulary, markers: Iterable[str]) -> None:
         self.vocabulary = vocabulary
         self.wrapped = {token: OPEN + text + CLOSE for token, text in vocabulary.special.items()}
-        self._hidden = {vocabulary.special[token] for token in vocabulary.control}
         joined = "\0".join(markers)
         used = sorted((s for s in vocabulary.special_ids if s in joined), key=len, reverse=True)
+        self._hidden = {vocabulary.special[token] for token in vocabulary.control}.difference(used)
         self._special = re.compile("|".join(map(re.escape, used)) or "(?!)")
 
     def mark(self, markers: str) -> str:
@@ -29,7 +29,7 @@ class Alphabet:
         return self._special.sub(lambda found: OPEN + found[0] + CLOSE, markers)
 
     def show(self, text: str) -> str:
-        """For a client: control tokens are no part of any text."""
+        """For a client: control tokens are no part of any text, unless it quotes a marker."""
         if OPEN not in text:
             return text
         return _WRAPPED.sub(lambda found: "" if found[1] in self._hidden else found[1], text)

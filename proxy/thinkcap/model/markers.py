@@ -43,6 +43,7 @@ class Markers:
 
     def __init__(self, alphabet: Alphabet, family: Family | None, syntax: Syntax | None) -> None:
         self.alphabet = alphabet
+        self.family = family
         self.channels = bool(family and family.header)
         texts: dict[Role, Iterable[str]] = {}
         self.thinking_channel = self.body = ""
@@ -73,6 +74,21 @@ class Markers:
             zone: Scanner(marker for marker, role in self.roles.items() if role in roles)
             for zone, roles in active.items()
         }
+        self.trailers = {alphabet.mark(text) for text in family.ignored} if family else set()
+        """These count only if the answer ends with them."""
+        self.after_own_end = self.scanners[Zone.BETWEEN]
+        """For the place between a thought that the model has ended by itself and its answer."""
+        if family and not self.channels:
+            # Where an answer could be quoting the marker, a new block needs its line break too.
+            whole_start = alphabet.mark(family.start)
+            others = [marker for marker, role in self.roles.items() if role is not Role.START]
+            self.roles[whole_start] = Role.START
+            if family.interleaves:
+                inside_an_answer = (m for m in others if self.roles[m] in active[Zone.ANSWER])
+                self.scanners[Zone.ANSWER] = Scanner([*inside_an_answer, whole_start])
+            else:
+                before_an_answer = (m for m in others if self.roles[m] is not Role.END)
+                self.after_own_end = Scanner([*before_an_answer, whole_start])
         initials = "".join({re.escape(marker[0]) for marker in self.roles})
         self.is_plain = re.compile(f"[^\\n{initials}]*").fullmatch
         """Whether a text can be no part of a marker, or of the newlines around one."""

@@ -22,9 +22,8 @@ def policies_for(terms: Terms, script: Script | None, vocabulary: Vocabulary) ->
         Grace() if terms.grace else None,
         Floor(len(script.nudge.ids)) if terms.floor and script else None,
         Loop() if terms.loop else None,
-        Counting(vocabulary) if terms.loop else None,
-        ReplyLoop() if terms.loop else None,
-        RepeatedCalls() if terms.loop else None,
+        # Honest work can look like these three, so they have to be asked for.
+        *((Counting(vocabulary), ReplyLoop(), RepeatedCalls()) if terms.loop == "all" else ()),
         Deadline(terms.deadline) if terms.deadline is not None else None,
         Confidence(terms.confidence, vocabulary) if terms.confidence is not None else None,
     ]

@@ -29,7 +29,7 @@ class TokenLoop:
         self._history = ""
         self._fresh: list[str] = []
 
-    def fires(self, token: int, now: float = 0) -> bool:
+    def fires(self, token: int) -> bool:
         self._fresh.append(chr(token % 0x110000))
         if len(self._fresh) < self._CHECK_EVERY:
             return False

@@ -3,7 +3,7 @@
 from thinkcap.policies.repetition import TokenLoop
 from thinkcap.turn.policy import Policy, Progress, Stop
 
-_SHORTEST_RUN = 768  # longer than for a thought, since a false alarm here costs the reply
+_SHORTEST_RUN = 768  # tokens
 
 
 class ReplyLoop(Policy):

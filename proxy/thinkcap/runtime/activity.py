@@ -97,9 +97,9 @@ class Activity:
             probe_tokens=outcome.probe_tokens,
             **{name: value and round(value, 3) for name, value in times.items()},
         )
-        if outcome.reread:
-            log.warning("read again", id=run.id, tokens=outcome.reread, cause=ledger.reread_cause)
-        self._metrics.count_turn(outcome, ledger.cut_seconds, times["queue_seconds"])
+        if ledger.reread:
+            log.warning("read again", id=run.id, tokens=ledger.reread, cause=ledger.reread_cause)
+        self._metrics.count_turn(outcome, ledger, times["queue_seconds"])
 
 
 def _ended(run: Run, problem: str | None) -> Ended:

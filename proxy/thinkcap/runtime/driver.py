@@ -11,6 +11,7 @@ from thinkcap.core import seeds
 from thinkcap.core.events import Emit, Logprobs
 from thinkcap.runtime.ledger import Ledger
 from thinkcap.runtime.probe import probe
+from thinkcap.turn.brief import Brief
 from thinkcap.turn.transitions import Turn
 from thinkcap_backends.constraints.kinds import Compiled, Trial
 from thinkcap_backends.errors import EngineError, EngineLost, Rejected
@@ -20,6 +21,7 @@ from thinkcap_backends.protocol import Seat, ShowsProgress
 from thinkcap_backends.sampling import placing
 
 _MOST_EMPTY_LEGS = 20
+_REMAKE_TEMPERATURE = 0.8  # llama.cpp's default
 _NO_PROBABILITIES = (
     "the thinking cannot end early, because the engine makes up the probabilities of drafted "
     "tokens: update it, or switch off speculative decoding"
@@ -35,6 +37,7 @@ class Driver:
         lease: Lease,
         sampling: Mapping[str, Any],
         emit: Emit,
+        ledger: Ledger,
         *,
         forks: tuple[int, ...] = (),
         lasting: bool = False,
@@ -44,7 +47,7 @@ class Driver:
         self.clock = clock
         """The turn's time at its last token. It stands still until a retry's first one."""
         self._paused_for: float | None = None
-        self.ledger = Ledger()
+        self.ledger = ledger
         self._turn = turn
         self._lease = lease
         self._sampling = sampling
@@ -56,7 +59,7 @@ class Driver:
         self._newly_seated = True
         self._resumed = turn.completion_tokens > 0
         if self._resumed:
-            self.ledger.resumed(len(turn.ids))
+            self.ledger.resumed(len(turn.ids), "a retry went on from a turn that was abandoned")
 
     async def run(self) -> None:
         turn = self._turn
@@ -84,6 +87,21 @@ class Driver:
                 self.ledger.moved(len(turn.ids))
         self._emit(turn.reader.take())
 
+    async def run_again(self, brief: Brief) -> None:
+        """Have the turn's calls or its answer made anew, from the thought that it has."""
+        length = len(self._turn.ids)
+        self._turn.make_again(brief)
+        self._resumed = self.resumable = True
+        length = min(length, len(self._turn.ids))
+        self.ledger.resumed(length, "a value was not valid, and was made again")
+        sampling = self._sampling = dict(self._sampling)
+        # The same draws, or a greedy choice, would only lead to the same value.
+        if sampling.get("temperature", 1) <= 0:
+            sampling.update(temperature=_REMAKE_TEMPERATURE, seed=sampling.get("seed", 0))
+        if "seed" in sampling:
+            sampling["seed"] = seeds.derived(sampling["seed"], "again")
+        await self.run()
+
     async def _run_legs(self, seat: Seat) -> None:
         turn, empty_legs = self._turn, 0
         can_probe = not self._lease.engine.why_no_probes
@@ -99,7 +117,7 @@ class Driver:
 
     async def _run_leg(self, seat: Seat, leg: Leg) -> int:
         turn, received = self._turn, 0
-        self.ledger.begin(after_cut=turn.cut_by is not None)
+        self.ledger.begin(len(leg.ids), after_cut=turn.cut_by is not None)
         async with aclosing(seat.generate(self._placed(self._with_sampling(leg)))) as stream:
             async for tokens in stream:
                 if turn.finish:  # the engine has missed a stop, so hang up on it
@@ -122,7 +140,7 @@ class Driver:
 
     async def _probe(self, seat: Seat, leg: Leg) -> bool:
         """Return whether the engine's probabilities can be trusted."""
-        self.ledger.begin(after_cut=False)
+        self.ledger.begin(len(leg.ids), after_cut=False)
         ids, logprobs = await probe(seat, self._placed(leg), self._sampling)
         self.ledger.end_probe(seat.report, len(self._turn.ids), len(ids))
         if logprobs is None:
@@ -154,7 +172,7 @@ class Driver:
         """
         ids = self._turn.ids[:-1] or self._turn.ids
         leg = self._placed(Leg(ids, 1, grammar=grammar, sampling=placing(self._sampling)))
-        self.ledger.begin(after_cut=False)
+        self.ledger.begin(len(ids), after_cut=False)
         engine = self._lease.engine
         try:
             made = [token async for tokens in seat.generate(leg) for token in tokens.ids]

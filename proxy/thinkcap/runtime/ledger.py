@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from dataclasses import replace
 
 from thinkcap_backends.leg import Json, LegReport
 
@@ -15,7 +16,13 @@ _OTHER_CAUSES = (
 class Ledger:
     """One turn's account of tokens read, reused and read again, and of its times."""
 
-    def __init__(self) -> None:
+    def __init__(self, explained: int | None = None) -> None:
+        """Where keys share the engine's cache, its counts would show what other keys have sent.
+
+        `explained` is then how much of the prompt this key's own requests account for, and all
+        counts but `reread` follow from that alone.
+        """
+        self.explained = explained
         self.legs = 0
         self.cached = 0
         """Of the client's prompt."""
@@ -31,7 +38,7 @@ class Ledger:
         self.cut_seconds: float | None = None
         """From the cut to the next token."""
         self._sums: Counter[str] = Counter()
-        self._held = 0
+        self._held = self._given = 0
         self._loss: str | None = None
 
     def seated(self) -> None:
@@ -41,11 +48,12 @@ class Ledger:
         self._held = length - 1 if self.first_token_at else 0
         self._loss = "the engine was lost, and another took over"
 
-    def resumed(self, length: int) -> None:
-        self._held, self._loss = length - 1, "a retry went on from a turn that had been abandoned"
+    def resumed(self, length: int, cause: str) -> None:
+        self._held, self._loss = length - 1, cause
 
-    def begin(self, *, after_cut: bool) -> None:
-        self.legs += 1
+    def begin(self, length: int, *, after_cut: bool) -> None:
+        """`length` is that of the leg's ids."""
+        self.legs, self._given = self.legs + 1, length
         if after_cut and self.cut_at is None:
             self.cut_at = time.monotonic()
 
@@ -54,26 +62,29 @@ class Ledger:
         if self.cut_at is not None and self.cut_seconds is None:
             self.cut_seconds = now - self.cut_at
 
-    def end(self, report: LegReport, length: int, made: int) -> None:
-        """`length` is that of the turn's ids after the leg."""
+    def end(self, report: LegReport, length: int, made: int) -> LegReport:
+        """`length` is that of the turn's ids after the leg. Return what the client may know."""
+        kept = self._held - self._held % report.block
+        if report.reused is not None and report.reused < kept:
+            self.reread += kept - report.reused
+            self.reread_cause = self._loss or report.advice or _OTHER_CAUSES
+            if not self._loss and self.explained is None:
+                self.advice = self.advice or report.advice
+        if self.explained is not None:
+            report = _as_if_alone(report, self._given, max(self.explained, self._held))
         if self.cut_at is not None and self.after_cut is None:
             self.after_cut = report
-        if report.reused is not None:
-            if self.legs == 1:
-                self.cached = report.reused
-            if report.reused < (kept := self._held - self._held % report.block):
-                self.reread += kept - report.reused
-                self.reread_cause = self._loss or report.advice or _OTHER_CAUSES
-                self.advice = self.advice or (None if self._loss else report.advice)
+        if self.legs == 1:
+            self.cached = report.reused or 0
         self._held, self._loss = length - 1, report.loss
         timings = report.timings or {"prompt_n": report.read or 0}
         self._sums.update({name: timings[name] for name in _SUMMED if name in timings})
         self._sums["predicted_n"] += made
+        return report
 
     def end_probe(self, report: LegReport, length: int, made: int) -> None:
-        self.end(report, length, made)
         self.probes += 1
-        self.probe_tokens += (report.read or 0) + made
+        self.probe_tokens += (self.end(report, length, made).read or 0) + made
 
     @property
     def timings(self) -> Json:
@@ -85,3 +96,13 @@ class Ledger:
             timings[f"{phase}_per_token_ms"] = milliseconds / count if count else 0.0
             timings[f"{phase}_per_second"] = count * 1e3 / milliseconds if milliseconds else 0.0
         return timings
+
+
+def _as_if_alone(report: LegReport, length: int, held: int) -> LegReport:
+    """The report on a leg of `length` ids, had the engine held just the first `held` of them."""
+    if report.reused is None:
+        return report
+    reused = min(held, length - 1)
+    times = {name: report.timings.get(name, 0) for name in ("prompt_ms", "predicted_ms")}
+    timings = {"prompt_n": length - reused, **times}
+    return replace(report, reused=reused, read=length - reused, timings=timings)

@@ -1,22 +1,26 @@
 """Prometheus metrics. No label takes its values from a request."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from prometheus_client import (
     CollectorRegistry,
     Counter,
     Gauge,
     Histogram,
+    Metric,
     ProcessCollector,
     generate_latest,
 )
 
 from thinkcap.core.events import Outcome
+from thinkcap.runtime.ledger import Ledger
 from thinkcap.runtime.usage import Tokens
 from thinkcap_backends.pool import Pool
 
 _TOKENS = (0, 64, 256, 1024, 4096, 16_384, 65_536)
 _SECONDS = (0.01, 0.05, 0.25, 1, 5, 30, 120, 600)
+_FOR_EVERY_KEY = ("thinkcap_upstream_up", "thinkcap_running_turns", "thinkcap_queued_turns")
 
 
 class Metrics:
@@ -58,16 +62,32 @@ class Metrics:
         for kind, count in tokens._asdict().items():
             self._tokens.labels(owner, kind).inc(count)
 
-    def count_turn(self, outcome: Outcome, cut: float | None, queued: float | None) -> None:
+    def count_turn(self, outcome: Outcome, ledger: Ledger, queued: float | None) -> None:
         self._turns.labels(outcome.mode, outcome.ended_by or "none").inc()
         self._overrun.inc(outcome.overrun)
-        self._reread.inc(outcome.reread)
+        self._reread.inc(ledger.reread)
         self._probes.inc(outcome.probes)
         self._probe_tokens.inc(outcome.probe_tokens)
         self._thinking.observe(outcome.reasoning_tokens)
-        for histogram, seconds in ((self._cut, cut), (self._queued, queued)):
+        for histogram, seconds in ((self._cut, ledger.cut_seconds), (self._queued, queued)):
             if seconds is not None:
                 histogram.observe(seconds)
 
-    def render(self) -> bytes:
-        return generate_latest(self._registry)
+    def render(self, owner: str | None) -> bytes:
+        """One key's view, or with None everything."""
+        return generate_latest(self._registry if owner is None else _View(self._registry, owner))
+
+
+@dataclass(frozen=True)
+class _View:
+    """A key's own series, and those that say nothing of what any key has sent."""
+
+    registry: CollectorRegistry
+    owner: str
+
+    def collect(self) -> Iterator[Metric]:
+        for metric in self.registry.collect():
+            if metric.name not in _FOR_EVERY_KEY:
+                metric.samples = [s for s in metric.samples if s.labels.get("key") == self.owner]
+            if metric.samples:
+                yield metric

@@ -128,8 +128,12 @@ class NativeTurn:
             )
         if timings := chunk.get("timings"):
             outcome.timings, outcome.cached_tokens = timings, timings.get("cache_n", 0)
+        step = chunk.get("prompt_progress")
+        if self._setup.hides_cache_counts:
+            own = {name: its for name, its in outcome.timings.items() if "predicted" in name}
+            outcome.timings, outcome.cached_tokens, step = own, 0, None
         events: list[Event] = []
-        if (step := chunk.get("prompt_progress")) and "progress" in self._setup.request.reports:
+        if step and "progress" in self._setup.request.reports:
             events.append(
                 Progress(step["total"], step["cache"], step["processed"], step["time_ms"])
             )

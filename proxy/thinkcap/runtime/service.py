@@ -1,6 +1,7 @@
 """Takes a request to an engine and back. Every dialect and every command goes through here."""
 
 import asyncio
+import hashlib
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +15,7 @@ from thinkcap.model.prompt.build import Prompt, Prompts
 from thinkcap.model.prompt.history import fitted
 from thinkcap.model.prompt.memory import Memory
 from thinkcap.runtime.driver import Driver
+from thinkcap.runtime.joiners import JoinerFilter
 from thinkcap.runtime.ledger import Ledger
 from thinkcap.runtime.native import NativeTurn
 from thinkcap.runtime.run import Run
@@ -30,6 +32,8 @@ from thinkcap_backends.leg import LegReport
 from thinkcap_backends.pool import Lease, Pool
 from thinkcap_backends.protocol import Engine
 from thinkcap_backends.queue import Party
+
+_MOST_REMAKES = 2
 
 
 class Service:
@@ -65,7 +69,11 @@ class Service:
         fit = partial(fitted, request, engine.card, profile.traits.appended_roles)
         # Only the conversation is shared, because each choice has a seed of its own.
         shared = request.once(("history", engine.card.identity), fit)
-        return Setup(replace(shared, sampling=request.sampling), terms, engine, profile)
+        sampling = request.sampling
+        if request.cache_scope and engine.takes_a_cache_salt:  # A client's own salt still counts.
+            salted = ascii([request.cache_scope, sampling.get("cache_salt")]).encode()
+            sampling = {**sampling, "cache_salt": hashlib.sha256(salted).hexdigest()}
+        return Setup(replace(shared, sampling=sampling), terms, engine, profile)
 
     def prompts(self, setup: Setup) -> Prompts:
         return Prompts(setup.engine, setup.profile, self._memory, self._large_prompts)
@@ -78,27 +86,29 @@ class Service:
 
     async def respond(self, request: Request, run: Run, emit: Emit) -> Outcome:
         validation = Validation(request, emit)
-        return await validation.checked(await self._respond(request, run, validation.emit))
+        return await validation.passed(await self._respond(request, run, validation))
 
-    async def _respond(self, request: Request, run: Run, emit: Emit) -> Outcome:
+    async def _respond(self, request: Request, run: Run, validation: Validation) -> Outcome:
         of = partial(Conversation.of, request.owner, request.messages)
         conversation = request.once("conversation", of) if request.messages else None
         async with self.pool.lease(request.model, conversation, self.party(request.owner)) as lease:
             run.lease = lease
             while True:
                 try:
-                    return await self._respond_on(lease, request, run, emit)
+                    return await self._respond_on(lease, request, run, validation)
                 except EngineLost as loss:
                     if run.turn:  # from there on, the driver has tried every stand-in
                         raise
                     await lease.replace(loss)
 
-    async def _respond_on(self, lease: Lease, request: Request, run: Run, emit: Emit) -> Outcome:
+    async def _respond_on(
+        self, lease: Lease, request: Request, run: Run, validation: Validation
+    ) -> Outcome:
         setup = await self.setup(request, lease.engine)
         run.model, run.build = lease.engine.card.name, lease.engine.card.build
         if cause := self._why_native(setup):
-            return await self._natively(setup, lease, cause, run, emit)
-        return await self._over_ids(setup, lease, run, emit)
+            return await self._natively(setup, lease, cause, run, validation.emit)
+        return await self._over_ids(setup, lease, run, validation)
 
     def _why_native(self, setup: Setup) -> str | None:
         request = setup.request
@@ -123,7 +133,9 @@ class Service:
         run.attach(turn)
         return await turn.run(lease)
 
-    async def _over_ids(self, setup: Setup, lease: Lease, run: Run, emit: Emit) -> Outcome:
+    async def _over_ids(
+        self, setup: Setup, lease: Lease, run: Run, validation: Validation
+    ) -> Outcome:
         request, prompts = setup.request, self.prompts(setup)
         earlier = run.resumes if run.resumes and run.resumes.fits(setup.engine.card) else None
         prompt = earlier.prompt if earlier else await prompts.build(request, setup.variables)
@@ -132,48 +144,63 @@ class Service:
             warnings = (*request.warnings, prompt.warning)
             setup = replace(setup, request=replace(request, warnings=warnings))
         if request.max_tokens == 0:
-            return await warm_up(setup, prompt.ids, lease)
+            outcome = await warm_up(setup, prompt, lease)
+            prompts.remember(prompt, ())
+            return outcome
         await setup.compile()
         turn = earlier.turn if earlier else await setup.turn(prompt)
-        forks = request.once(
-            ("forks", setup.profile), partial(setup.profile.forks.find, prompt.ids)
-        )
-        lasting = bool(request.tools) or any("reasoning_content" in m for m in request.messages)
-        replay, on_progress = emit, None
-        if request.reports:
-            watch = Telemetry(
-                emit, request.reports, len(prompt.ids), lambda: turn.completion_tokens
-            )
-            emit, on_progress = watch.emit, watch.note_reading
-        driver = Driver(
-            turn,
-            lease,
-            request.sampling,
-            emit,
-            forks=forks,
-            lasting=lasting,
-            on_progress=on_progress,
-            clock=earlier.clock if earlier else None,
-        )
+        driver = _driver(setup, prompt, turn, lease, validation.emit, earlier)
         run.attach(turn, driver.ledger)
         run.resumes = None
         # Log probabilities are too large to keep.
         if run.retryable and not request.sampling.get("n_probs"):
-            run.suspend = partial(_suspended, run, driver, turn, prompt, setup.engine)
+            run.suspend = partial(_suspended, run, validation, driver, turn, prompt, setup.engine)
         if earlier:
             run.inherited = Tokens.of(turn)
-            replay(earlier.events)
+            validation.emit(earlier.events)
         await driver.run()
+        remakes = 0
+        while remakes < _MOST_REMAKES and turn.can_make_again:
+            if not await validation.calls_for_a_remake(turn.finish or "stop"):
+                break
+            brief, remakes = await setup.brief_for_a_remake(turn.brief), remakes + 1
+            validation.start_again()
+            await driver.run_again(brief)
         prompts.remember(prompt, turn.ids[len(prompt.ids) :])
-        return _outcome(setup, turn, driver.ledger)
+        return replace(_outcome(setup, turn, driver.ledger), remakes=remakes)
+
+
+def _driver(
+    setup: Setup, prompt: Prompt, turn: Turn, lease: Lease, emit: Emit, earlier: Suspended | None
+) -> Driver:
+    request, explained, on_progress = setup.request, setup.explained(prompt), None
+    if prompt.joiner:
+        emit = JoinerFilter(prompt.joiner, emit, lambda: bool(turn.finish)).emit
+    if request.reports:
+        watch = Telemetry(
+            emit, request.reports, len(prompt.ids), lambda: turn.completion_tokens, explained or 0
+        )
+        emit, on_progress = watch.emit, watch.note_reading if explained is None else None
+    return Driver(
+        turn,
+        lease,
+        request.sampling,
+        emit,
+        Ledger(explained),
+        forks=request.once(("forks", setup.profile), partial(setup.profile.forks.find, prompt.ids)),
+        lasting=bool(request.tools) or any("reasoning_content" in m for m in request.messages),
+        on_progress=on_progress,
+        clock=earlier.clock if earlier else None,
+    )
 
 
 def _suspended(
-    run: Run, driver: Driver, turn: Turn, prompt: Prompt, engine: Engine
+    run: Run, validation: Validation, driver: Driver, turn: Turn, prompt: Prompt, engine: Engine
 ) -> Suspended | None:
     if not turn.completion_tokens or not (driver.resumable or turn.finish):
         return None
-    return Suspended(turn, prompt, run.said, engine.card.identity, driver.clock)
+    said = [*run.said, *validation.held]
+    return Suspended(turn, prompt, said, engine.card.identity, driver.clock)
 
 
 def _outcome(setup: Setup, turn: Turn, ledger: Ledger) -> Outcome:
@@ -194,7 +221,7 @@ def _outcome(setup: Setup, turn: Turn, ledger: Ledger) -> Outcome:
         overrun=turn.overrun,
         reused=after_cut.reused,
         read=after_cut.read,
-        reread=ledger.reread,
+        reread=0 if setup.hides_cache_counts else ledger.reread,
         warning="; ".join(filter(None, [setup.warning, turn.warning, ledger.advice])) or None,
         timings=ledger.timings,
         probes=ledger.probes,

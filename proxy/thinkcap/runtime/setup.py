@@ -38,6 +38,17 @@ class Setup:
     terms: Terms
     engine: Engine
     profile: Profile
+    remakes: bool = False
+    """It is for making a value again, under grammars that hold numbers to their bounds."""
+
+    @property
+    def hides_cache_counts(self) -> bool:
+        """Whether the engine's own would tell this key about other keys' prompts."""
+        return bool(self.request.cache_scope) and not self.engine.takes_a_cache_salt
+
+    def explained(self, prompt: Prompt) -> int | None:
+        """The cached tokens to report in place of the engine's count, if that has to be hidden."""
+        return prompt.known if self.hides_cache_counts else None
 
     @property
     def variables(self) -> dict[str, object]:
@@ -72,8 +83,6 @@ class Setup:
         if why := self._why_no_exit:
             warnings.append(f"the thinking cannot end early, because {why}")
         warnings += [*self.request.warnings, self.unhonoured]
-        if keywords := self.request.max_tokens != 0 and self.answer and self.answer.unenforced:
-            warnings.append(f"the answer was not held to the schema's {_listed(keywords)}")
         return "; ".join(filter(None, warnings)) or None
 
     @property
@@ -118,6 +127,12 @@ class Setup:
         )
         return Turn(brief, reader)
 
+    async def brief_for_a_remake(self, brief: Brief) -> Brief:
+        grammars = replace(self, remakes=True)._grammars
+        await grammars.prepare()
+        answer = grammars.answer
+        return replace(brief, grammar=answer.grammar if answer else None, tools=grammars.tools)
+
     def _tools(self) -> Toolset | None:
         request, syntax = self.request, self.profile.traits.syntax
         if not request.tools or request.tool_choice == "none" or syntax is None:
@@ -126,7 +141,9 @@ class Setup:
             function["name"]: function["parameters"]
             for function in (tool["function"] for tool in request.callable_tools)
         }
-        return Toolset(syntax, schemas, request.parallel_calls and not request.tool_name)
+        card, parallel = self.engine.card, request.parallel_calls and not request.tool_name
+        special = card.vocabulary.special_ids if card.mode == "ids" else {}
+        return Toolset(syntax, schemas, parallel, special, plain_numbers=self.remakes)
 
     @property
     def answer(self) -> Compiled | None:
@@ -139,17 +156,16 @@ class Setup:
             tools = self._tools()
             return Grammars(self.engine.compile, tools, self._constraint(tools))
 
-        return self.request.once(("grammars", self.engine), make)
+        return self.request.once(("grammars", self.engine, self.remakes), make)
 
     def _constraint(self, tools: Toolset | None) -> Constraint | None:
-        request, family, card = self.request, self.profile.family, self.engine.card
-        special = card.vocabulary.special_ids if card.mode == "ids" else {}
+        request, family = self.request, self.profile.family
         if tools and request.tool_choice == "required":
-            return Choice(tools, special)
+            return Choice(tools)
         if tools and request.schema is not None:
-            return Choice(tools, special, request.schema, family.answer if family else "")
+            return Choice(tools, request.schema, family.answer if family else "")
         if request.schema is not None:
-            return Schema(request.schema)
+            return Schema(request.schema, plain_numbers=self.remakes)
         if request.grammar:
             return ClientGrammar(request.grammar)
         # On a channel format no single token opens a call, so banning one cannot rule calls out.
@@ -163,10 +179,10 @@ class Setup:
         return tuple(special[opener] for opener in syntax.openers if opener in special)
 
 
-def _listed(keywords: Sequence[str]) -> str:
-    """A client may make up any number of keywords, of any length."""
-    named = ", ".join(keyword[:60] for keyword in keywords[:_MOST_NAMED])
-    return named + (f" and {more} more" if (more := len(keywords) - _MOST_NAMED) > 0 else "")
+def _listed(fields: Sequence[str]) -> str:
+    """A client may make up any number of fields, of any length."""
+    named = ", ".join(field[:60] for field in fields[:_MOST_NAMED])
+    return named + (f" and {more} more" if (more := len(fields) - _MOST_NAMED) > 0 else "")
 
 
 def _call_id(length: int | None) -> str:

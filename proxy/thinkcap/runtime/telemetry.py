@@ -13,11 +13,17 @@ class Telemetry:
     """Stands in for a turn's `emit`, and reports on its prompt as one, however it is read."""
 
     def __init__(
-        self, emit: Emit, wanted: Collection[str], prompt_tokens: int, made: Callable[[], int]
+        self,
+        emit: Emit,
+        wanted: Collection[str],
+        prompt_tokens: int,
+        made: Callable[[], int],
+        cached: int,
     ) -> None:
+        """`cached` counts only if the engine's own reports do not come first."""
         self._emit, self._wanted, self._made = emit, wanted, made
         self._total = prompt_tokens
-        self._cached, self._processed = 0, -1
+        self._cached, self._processed = cached, -1
         self._began: float | None = None
         self._first_token: float | None = None
         self._next_pace = 0.0
@@ -37,7 +43,7 @@ class Telemetry:
     def emit(self, events: list[Event]) -> None:
         now = time.monotonic()
         if self._first_token is None:
-            self.note_reading(0, self._total)  # Not every engine reports while it reads.
+            self.note_reading(self._cached, self._total)  # Not every engine reports while it reads.
             self._first_token = now
         if events and "timings" in self._wanted and now >= self._next_pace:
             self._next_pace = now + _SECONDS_BETWEEN_PACES

@@ -1,148 +1,164 @@
-"""Checks a finished answer and each call against its schema, which no grammar holds in full."""
+"""Holds a reply to what its request was promised: which tools, how many calls, valid values."""
 
-import asyncio
-import json
-import pickle
-import subprocess
-import sys
-import threading
-import time
-from collections import deque
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, field, replace
 
-from thinkcap.core.events import Answer, CallArguments, CallEnd, CallStart, Emit, Event, Outcome
+from thinkcap.core.events import (
+    Answer,
+    CallArguments,
+    CallEnd,
+    CallStart,
+    Emit,
+    Event,
+    Finish,
+    Outcome,
+)
 from thinkcap.core.request import Request
-from thinkcap.runtime import validator
+from thinkcap.runtime.validators import validators
+from thinkcap_backends.errors import InvalidReply
 
-Job = tuple[Any, str]
-"""A schema, and the JSON text to check against it."""
+_MOST_TOLD = 4
 
-_MOST_PROCESSES = 4
-_MOST_FAULTS_TOLD = 4
+
+@dataclass
+class _Call:
+    name: str
+    arguments: list[str] = field(default_factory=list)
+    whole: bool = False
+
+
+@dataclass
+class _Attempt:
+    """One making of the calls, or of the answer under a schema."""
+
+    answer: list[str] = field(default_factory=list)
+    calls: list[_Call] = field(default_factory=list)
+    held: list[Event] = field(default_factory=list)
+    sent: bool = False
+    """Some of it has gone to the client."""
+    faults: list[str] | None = None
+    """The promises that it breaks, once it has been checked."""
+    remarks: list[str] = field(default_factory=list)
 
 
 class Validation:
-    """Watches one turn's events on their way to the client, and then adds to its `warning`."""
+    """Stands between a turn and its client, and keeps back what may yet have to be made again.
+
+    A stream gets values as they are written. But a client may run a call as soon as it ends, so the
+    end of a strict one waits for the check, and one that is not allowed is never sent at all.
+    """
 
     def __init__(self, request: Request, emit: Emit) -> None:
         self._request = request
         self._emit = emit
-        self._answer: list[str] = []
-        self._name = ""
-        self._arguments: list[str] = []
-        self._calls: list[tuple[str, str]] = []
-
-    def emit(self, events: list[Event]) -> None:
-        if self._request.tools or self._request.schema is not None:
-            for event in events:
-                self._note(event)
-        self._emit(events)
-
-    def _note(self, event: Event) -> None:
-        match event:
-            case Answer(text) if self._request.schema is not None:
-                if not self._answer:
-                    _validators.warm_up()
-                self._answer.append(text)
-            case CallStart(_, name):
-                _validators.warm_up()
-                self._name, self._arguments = name, []
-            case CallArguments(text):
-                self._arguments.append(text)
-            case CallEnd():
-                self._calls.append((self._name, "".join(self._arguments)))
-
-    async def checked(self, outcome: Outcome) -> Outcome:
-        tools = (tool["function"] for tool in self._request.tools)
-        schemas = {function["name"]: function.get("parameters", {}) for function in tools}
-        faults, subjects, jobs = [], [], []
-        for name, text in dict.fromkeys(self._calls):
-            if name in schemas:
-                subjects.append(f"the call to {name}")
-                jobs.append((schemas[name], text or "{}"))
-            else:
-                faults.append(f"the model called {name[:100]}, which is not one of the tools")
-        # An answer that ran out of tokens is not finished, and the finish reason says so.
-        if self._request.schema is not None and outcome.finish == "stop":
-            subjects.append("the answer")
-            jobs.append((self._request.schema, "".join(self._answer)))
-        found = await _validators.faults(jobs) if jobs else []
-        faults += [f"{what} {fault}" for what, fault in zip(subjects, found, strict=True) if fault]
-        told = [outcome.warning, *list(dict.fromkeys(faults))[:_MOST_FAULTS_TOLD]]
-        return replace(outcome, warning="; ".join(filter(None, told))) if faults else outcome
-
-
-class _Process:
-    """One validator. It ends by itself when it is idle, takes too long, or loses its parent."""
-
-    def __init__(self) -> None:
-        self._process = subprocess.Popen(
-            (sys.executable, "-P", validator.__file__),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,  # Ctrl-C is for the proxy, which lets turns finish
-        )
-        self._used = time.monotonic()
-        # Unless somebody waits for it, a process that has ended by itself lingers as a zombie.
-        threading.Thread(target=self._process.wait, daemon=True).start()
+        self._schemas = {f["name"]: f["parameters"] for f in (t["function"] for t in request.tools)}
+        self._idle = not request.tools and request.schema is None
+        self._attempt = _Attempt()
+        self._in_surplus_call = False
 
     @property
-    def usable(self) -> bool:
-        fresh = time.monotonic() - self._used < validator.IDLE_SECONDS * 0.9
-        return fresh and self._process.poll() is None
+    def held(self) -> list[Event]:
+        return self._attempt.held
 
-    def faults(self, jobs: list[Job]) -> list[str | None]:
-        assert self._process.stdin and self._process.stdout
-        self._process.stdin.write(pickle.dumps(jobs))
-        self._process.stdin.flush()
-        found: list[str | None] = json.loads(self._process.stdout.readline())
-        self._used = time.monotonic()
-        return found
+    def emit(self, events: list[Event]) -> None:
+        if self._idle:
+            self._emit(events)
+            return
+        attempt = self._attempt
+        passed: list[Event] = []
+        for event in filter(self._note, events):
+            if attempt.held or self._has_to_wait(event):
+                if isinstance(event, CallEnd) and not attempt.held:  # Keep all that is still here.
+                    first = next((n for n, e in enumerate(passed) if self._is_value(e)), None)
+                    if first is not None:
+                        passed, attempt.held = passed[:first], passed[first:]
+                attempt.held.append(event)
+            else:
+                passed.append(event)
+        attempt.sent = attempt.sent or any(map(self._is_value, passed))
+        self._emit(passed)
 
-    def close(self) -> None:
-        with suppress(OSError), self._process:
-            self._process.kill()
+    async def calls_for_a_remake(self, finish: Finish) -> bool:
+        """Whether the reply breaks a promise, and the client has seen none of it."""
+        return bool(await self._faults(finish)) and not self._attempt.sent
 
+    def start_again(self) -> None:
+        self._attempt = _Attempt()
 
-class _Validators:
-    """A few processes, started as they are needed, so that one slow check delays no other."""
+    async def passed(self, outcome: Outcome) -> Outcome:
+        """Send what was kept back, or raise. What broke no promise but did not pass is named."""
+        if faults := await self._faults(outcome.finish):
+            raise InvalidReply("; ".join(faults[:_MOST_TOLD]))
+        held, self._attempt.held = self._attempt.held, []
+        if held:
+            self._emit(held)
+        told = [outcome.warning, *self._attempt.remarks[:_MOST_TOLD]]
+        return replace(outcome, warning="; ".join(filter(None, told)) or None)
 
-    def __init__(self) -> None:
-        self._threads = ThreadPoolExecutor(_MOST_PROCESSES, "validation")
-        self._idle: deque[_Process] = deque()
-        self._warm_until = 0.0
+    def _note(self, event: Event) -> bool:
+        """Return whether the event is part of the reply. A call too many is not."""
+        attempt, request = self._attempt, self._request
+        if isinstance(event, CallStart):
+            # A grammar would have ended the turn here, but there is none for a draft or on Ollama.
+            one_only = request.tool_name or not request.parallel_calls
+            self._in_surplus_call = bool(one_only) and any(call.whole for call in attempt.calls)
+        match event:
+            case CallStart() | CallArguments() | CallEnd() if self._in_surplus_call:
+                return False
+            case CallStart(_, name):
+                validators.warm_up()
+                attempt.calls.append(_Call(name))
+            case CallArguments(text):
+                attempt.calls[-1].arguments.append(text)
+            case CallEnd():
+                attempt.calls[-1].whole = True
+            case Answer(text) if request.schema is not None:
+                if not attempt.answer:
+                    validators.warm_up()
+                attempt.answer.append(text)
+        return True
 
-    def warm_up(self) -> None:
-        """Start a process while the model writes, so that the reply does not wait for that."""
-        if (now := time.monotonic()) > self._warm_until:
-            self._warm_until = now + validator.IDLE_SECONDS / 4
-            self._threads.submit(lambda: self._idle.append(self._take()))
+    def _is_value(self, event: Event) -> bool:
+        request = self._request
+        if isinstance(event, Answer):
+            return request.schema is not None or request.tool_choice == "required"
+        return isinstance(event, CallStart | CallArguments | CallEnd)
 
-    async def faults(self, jobs: list[Job]) -> list[str | None]:
-        return await asyncio.wrap_future(self._threads.submit(self._ask, jobs))
+    def _has_to_wait(self, event: Event) -> bool:
+        if not self._request.streamed:
+            return self._is_value(event)
+        if isinstance(event, CallEnd):
+            return self._attempt.calls[-1].name in self._request.strict_tools
+        return isinstance(event, CallStart) and self._is_ruled_out(event.name)
 
-    def _ask(self, jobs: list[Job]) -> list[str | None]:
-        process = None
-        try:
-            process = self._take()
-            found = process.faults(jobs)
-        except (OSError, ValueError, RecursionError):
-            if process:
-                process.close()
-            return ["was not checked, since the check failed or ran past its limits"] * len(jobs)
-        self._idle.append(process)
-        return found
+    def _is_ruled_out(self, name: str) -> bool:
+        request = self._request
+        allowed = {request.tool_name} if request.tool_name else request.allowed_tools
+        return request.tool_choice == "none" or (allowed is not None and name not in allowed)
 
-    def _take(self) -> _Process:
-        with suppress(IndexError):
-            while not (process := self._idle.pop()).usable:
-                process.close()
-            return process
-        return _Process()
-
-
-_validators = _Validators()
+    async def _faults(self, finish: Finish) -> list[str]:
+        attempt, request = self._attempt, self._request
+        if attempt.faults is not None:
+            return attempt.faults
+        faults, values = [], {}
+        for call in attempt.calls:
+            name = call.name[:100]
+            if self._is_ruled_out(call.name):
+                faults.append(f"the model called {name}, which tool_choice does not allow")
+            elif call.whole and call.name not in self._schemas:
+                attempt.remarks.append(f"the model called {name}, which is not one of the tools")
+            elif call.whole:
+                strict, text = call.name in request.strict_tools, "".join(call.arguments) or "{}"
+                values[f"the call to {name}", strict, text] = self._schemas[call.name]
+        # A reply that ran out of tokens is not finished, and the finish reason says so.
+        if finish == "stop" and request.tool_choice == "required":
+            faults.append("the model made no whole call, though tool_choice asks for one")
+        elif finish == "stop" and request.schema is not None:
+            values["the answer", request.strict, "".join(attempt.answer)] = request.schema
+        jobs = [(schema, text) for (_, _, text), schema in values.items()]
+        findings = await validators.findings(jobs) if jobs else []
+        for (subject, strict, _), finding in zip(values, findings, strict=True):
+            if finding:
+                kind = faults if strict and finding.failed else attempt.remarks
+                kind.append(f"{subject} {finding.words}")
+        attempt.faults, attempt.remarks = faults, list(dict.fromkeys(attempt.remarks))
+        return faults

@@ -10,8 +10,9 @@ import pickle
 import re
 import sys
 from contextlib import suppress
+from decimal import Decimal
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 MOST_SECONDS = 2
 IDLE_SECONDS = 60
@@ -19,21 +20,35 @@ _MOST_BYTES = 256 << 20
 _CAPITAL_TYPE = re.compile(r'"type": "[A-Z][A-Za-z]+"')  # as Gemini's clients write them
 
 
-def fault(schema: str, text: str) -> str | None:
-    """What is wrong with a JSON text, as the rest of a sentence about it."""
+class Finding(NamedTuple):
+    """Why a value did not pass. One that cannot be judged has not failed."""
+
+    failed: bool
+    words: str
+    """The rest of a sentence about it."""
+
+
+def check(schema: str, text: str) -> Finding | None:
     if (validator := _validator(schema)) is None:
-        return "was not checked, since its schema is not valid or refers to another"
+        return Finding(False, "was not checked, since its schema is not valid or refers to another")
     try:
-        value = json.loads(text)
+        value = _exactly(text)
         error = None if validator.is_valid(value) else next(validator.iter_errors(value))
     except json.JSONDecodeError:
-        return "is not valid under its schema: it is not JSON"
+        return Finding(True, "is not valid under its schema: it is not JSON")
     except UnicodeError:  # Rust has no string for half an emoji
-        return "was not checked, since it is not valid Unicode"
+        return Finding(False, "was not checked, since it is not valid Unicode")
     if error is None:
         return None
     path = "".join(f"/{step}" for step in error.instance_path)[:100]
-    return f"is not valid under its schema{path and f' at {path}'}: {error.message[:200]}"
+    keyword = f" ({error.schema_path[-1]!s:.40})" if error.schema_path else ""
+    where = f"{path and f' at {path}'}: {error.message[:200]}{keyword}"
+    return Finding(True, f"is not valid under its schema{where}")
+
+
+def _exactly(text: str) -> Any:
+    """As a float, a number could overflow or be rounded past a bound."""
+    return json.loads(text, parse_float=Decimal)
 
 
 @lru_cache(maxsize=32)
@@ -42,9 +57,9 @@ def _validator(schema: str) -> Any:
 
     options: dict[str, Any] = {"offline": True, "validate_formats": True, "mask": "the value"}
     with suppress(ValueError, library.ReferencingError):
-        return library.validator_for(json.loads(schema), **options)
+        return library.validator_for(_exactly(schema), **options)
     # Many schemas are of an older draft than they say, or name one that nobody knows.
-    mended = json.loads(_CAPITAL_TYPE.sub(lambda found: found[0].lower(), schema))
+    mended = _exactly(_CAPITAL_TYPE.sub(lambda found: found[0].lower(), schema))
     mended.pop("$schema", None)
     for draft in (library.Draft202012Validator, library.Draft7Validator, library.Draft4Validator):
         with suppress(ValueError, library.ReferencingError):
@@ -63,7 +78,7 @@ def main() -> None:
         faulthandler.dump_traceback_later(IDLE_SECONDS, exit=True)
         jobs = pickle.load(sys.stdin.buffer)
         faulthandler.dump_traceback_later(MOST_SECONDS, exit=True)
-        print(json.dumps([fault(json.dumps(schema), text) for schema, text in jobs]), flush=True)
+        print(json.dumps([check(json.dumps(schema), text) for schema, text in jobs]), flush=True)
 
 
 if __name__ == "__main__":

@@ -3,24 +3,29 @@
 from contextlib import aclosing
 
 from thinkcap.core.events import Outcome
+from thinkcap.model.prompt.build import Prompt
+from thinkcap.runtime.ledger import Ledger
 from thinkcap.runtime.setup import Setup
 from thinkcap_backends.leg import Leg
 from thinkcap_backends.pool import Lease
 from thinkcap_backends.sampling import placing
 
 
-async def warm_up(setup: Setup, ids: list[int], lease: Lease) -> Outcome:
+async def warm_up(setup: Setup, prompt: Prompt, lease: Lease) -> Outcome:
     """An engine has to make one token, which it never commits and which we drop."""
-    sampling = placing(setup.request.sampling)
+    ids, sampling = prompt.ids, placing(setup.request.sampling)
+    ledger = Ledger(setup.explained(prompt))
+    ledger.begin(len(ids), after_cut=False)
     leg = Leg(ids, 1, sampling=sampling, opens=True, forks=setup.profile.forks.find(ids))
     async with lease.seat(ids) as seat, aclosing(seat.generate(leg)) as stream:
         async for _ in stream:
             pass
+    ledger.end(seat.report, len(ids), 0)
     return Outcome(
         finish="length",
         prompt_tokens=len(ids),
-        cached_tokens=min(seat.report.reused or 0, len(ids)),
+        cached_tokens=min(ledger.cached, len(ids)),
         mode=setup.engine.card.mode,
         warning=setup.warning,
-        timings=seat.report.timings,
+        timings=ledger.timings,
     )

@@ -10,6 +10,10 @@ from aiohttp import web
 from thinkcap.config.settings import Settings
 from thinkcap.dialects.errors import Forbidden, Unauthorized
 
+_SHARED_CACHE = "shared"
+# Nobody can register a name under these, so no site on the internet can rebind one.
+_PRIVATE_DOMAINS = (".local", ".internal", ".home.arpa", ".svc")
+
 
 def is_loopback(host: str) -> bool:
     try:
@@ -23,6 +27,7 @@ class Access:
 
     def __init__(self, settings: Settings) -> None:
         self._numbers: dict[bytes, int] = {}
+        self._scopes_seen: set[str] = set()
         self.reload(settings)
 
     def reload(self, settings: Settings) -> None:
@@ -34,9 +39,16 @@ class Access:
         self._names = {digest: f"key {self._numbers[digest]}" for digest in unnamed}
         self._names |= {_digest(own.key): name for name, own in settings.keys.items()}
         self._admins = {name for name, own in settings.keys.items() if own.admin}
+        sharers = {name for name, own in settings.keys.items() if own.share_cache}
+        # A scope comes from the key itself, since its name may pass to somebody else.
+        self._scopes = {
+            name: _SHARED_CACHE if name in sharers else digest.hex()
+            for digest, name in self._names.items()
+        }
+        self._scopes_seen.update(self._scopes.values())
         self._origins = {origin.rstrip("/") for origin in settings.allow_origin}
         self._hosts = {_host_name(host) for host in settings.allow_host}
-        self._guards_host = not self._names and is_loopback(settings.host)
+        self._on_loopback = is_loopback(settings.host)
 
     def owner(self, http: web.Request) -> str:
         """The name of the request's key. It is empty on a proxy that has no keys."""
@@ -59,6 +71,14 @@ class Access:
         owner = self.owner(http)
         return None if owner in self._admins else owner
 
+    def sees_everything(self, http: web.Request) -> bool:
+        """An admin does, and so does anybody where there are no other keys."""
+        return len(self._names) < 2 or self.purview(http) is None
+
+    def cache_scope(self, owner: str) -> str:
+        """The same for keys that may share cached prompts. It is empty while all of them may."""
+        return self._scopes.get(owner, owner) if len(self._scopes_seen) > 1 else ""
+
     def allowed_origin(self, http: web.Request) -> str | None:
         origin = http.headers.get("Origin")
         return origin if origin and self._origins & {"*", origin.lower()} else None
@@ -67,7 +87,7 @@ class Access:
         headers = http.headers
         origin, site = headers.get("Origin"), headers.get("Sec-Fetch-Site")
         browser = origin or site or headers.get("User-Agent", "").startswith("Mozilla/")
-        if browser and self._guards_host:
+        if browser and not self._names:
             self._check_host(_host_name(http.host))
         if self.allowed_origin(http) or site == "same-origin":
             return
@@ -80,8 +100,11 @@ class Access:
             raise Forbidden("a page on another origin needs a CORS request and --allow-origin")
 
     def _check_host(self, name: str) -> None:
-        """A site could point its own name at loopback, and its pages would then count as ours."""
+        """A site could point its own name at this machine, and its pages would count as ours."""
         if self._hosts & {"*", name} or name == "localhost" or name.endswith(".localhost"):
+            return
+        # Other machines, and other containers, reach this one by a name of their own network.
+        if not self._on_loopback and name and ("." not in name or name.endswith(_PRIVATE_DOMAINS)):
             return
         try:
             ipaddress.ip_address(name)

@@ -141,9 +141,10 @@ class App:
         detail = {} if self._service.settings.needs_a_key else {"problems": problems}
         return json_response({"status": state, **detail}, 503)
 
-    async def _export_metrics(self, _: web.Request) -> web.Response:
+    async def _export_metrics(self, http: web.Request) -> web.Response:
         headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
-        return web.Response(body=self._metrics.render(), headers=headers)
+        owner = None if self._access.sees_everything(http) else self._access.owner(http)
+        return web.Response(body=self._metrics.render(owner), headers=headers)
 
     async def _state(self, http: web.Request) -> web.Response:
         viewer, admin = self._access.owner(http), self._access.purview(http) is None
@@ -159,8 +160,9 @@ class App:
         if not self._passthrough.is_open(http) and (meant := _route_meant_by(http.path)):
             raise NotFound(f"there is no route {http.path}; for {meant}, check the base URL")
         self._refuse_if_closing()
-        party = self._service.party(self._sender(http))
-        return await self._passthrough.handle(self._for_the_real_model(http), party)
+        sender = self._sender(http)
+        party, apart = self._service.party(sender), bool(self._access.cache_scope(sender))
+        return await self._passthrough.handle(self._for_the_real_model(http), party, apart=apart)
 
     def _for_the_real_model(self, http: web.Request) -> web.Request:
         """llama-server's web UI asks for the properties of whichever name is chosen."""

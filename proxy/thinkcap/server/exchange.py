@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 import orjson
@@ -71,7 +70,7 @@ class Exchange:
         for choice, (run, request) in enumerate(zip(self.runs, self.order.requests, strict=True)):
             run.subscribe(subscriber := partial(outlet.put, choice))
             self._subscriptions.append((run, subscriber))
-            task = run.start(partial(self._service.respond, replace(request, owner=run.owner), run))
+            task = run.start(partial(self._service.respond, request, run))
             self._activity.enter(run, task)
             task.add_done_callback(note_end)
             running.add(task)

@@ -70,7 +70,7 @@ class Orders:
 
     async def count(self, dialect: Dialect, http: web.Request) -> web.Response:
         order, _, _ = await self._read(dialect, http)
-        request = replace(order.requests[0], owner=self._access.owner(http))
+        request = order.requests[0]
         kind = {} if dialect is messages.read else {"object": "response.input_tokens"}
         return json_response({**kind, "input_tokens": await self._service.count_tokens(request)})
 
@@ -84,7 +84,13 @@ class Orders:
             order, in_background = await self._bodies.parse(data, dialect), None
         sameness = await self._bodies.work(len(data), partial(Sameness.of, http, data))
         self._refuse_if_closing()
-        requests = [with_preset(request, self._service.settings) for request in order.requests]
+        owner = self._access.owner(http)
+        sent = partial(
+            replace, owner=owner, cache_scope=self._access.cache_scope(owner), streamed=order.stream
+        )
+        requests = [
+            with_preset(sent(request), self._service.settings) for request in order.requests
+        ]
         check_preset(requests[0], self._service.pool)
         return replace(order, requests=requests), in_background, sameness
 

@@ -12,6 +12,7 @@ from aiohttp import web
 
 from thinkcap.dialects.errors import Forbidden
 from thinkcap.server.bodies import Bodies
+from thinkcap.server.cache_counts import without_cache_counts, without_progress
 from thinkcap.server.exchange import STREAM_HEADERS, json_response
 from thinkcap_backends.errors import EngineLost, NotFound, Rejected
 from thinkcap_backends.http import Relayed
@@ -19,6 +20,7 @@ from thinkcap_backends.pool import Pool
 from thinkcap_backends.queue import Party
 
 _USE_A_SLOT = re.compile(r"/(completions?|infill|(v1/)?(embeddings?|rerank|reranking))")
+_GENERATE = re.compile(r"/(completions?|infill)")
 _OTHER_POSTS = re.compile(r"/(tokenize|detokenize|apply-template)")
 # llama-server's routes that would work if they were opened.
 _CLOSED = re.compile(
@@ -49,12 +51,13 @@ class Passthrough:
         self._pool = pool
         self.opened = opened
 
-    async def handle(self, http: web.Request, party: Party) -> web.StreamResponse:
+    async def handle(self, http: web.Request, party: Party, *, apart: bool) -> web.StreamResponse:
+        """`apart` says that other keys' prompts have to stay hidden from this one."""
         if not self._pool.members[0].http:
             raise NotFound(f"there is no route {http.path}; the dashboard is at /thinkcap")
         if not self.is_open(http):
             raise Forbidden(f"{http.method} {http.path} is not open; {_advice(http.path)}")
-        return await self.forward(http, party)
+        return await self.forward(http, party, apart=apart)
 
     def is_open(self, http: web.Request) -> bool:
         path = http.path
@@ -66,8 +69,12 @@ class Passthrough:
             return bool(_USE_A_SLOT.fullmatch(path) or _OTHER_POSTS.fullmatch(path))
         return is_web_ui(http) or (http.method, path) == ("GET", "/props")
 
-    async def forward(self, http: web.Request, party: Party | None = None) -> web.StreamResponse:
+    async def forward(
+        self, http: web.Request, party: Party | None = None, *, apart: bool = False
+    ) -> web.StreamResponse:
         body = await self._bodies.read(http)
+        if apart := apart and bool(_GENERATE.fullmatch(http.path)):
+            body = await self._bodies.parse(body, without_progress)
         task = asyncio.current_task()
         assert task
         self.running.add(task)
@@ -76,7 +83,7 @@ class Passthrough:
                 reply = await self._send(http, body, party, upstream)
                 if (http.method, http.path, reply.status) == ("GET", "/props", 200):
                     return await _props(reply)
-                response = await _copy(reply, http)
+                response = await _copy(without_cache_counts(reply) if apart else reply, http)
             # The slot is free again, however long the client takes over what is buffered.
             await response.write_eof()
             return response

@@ -27,6 +27,8 @@ class Legs:
         ids, room, reader = self.transcript.ids, self.transcript.room, self.transcript.reader
         if isinstance(phase, Constrained):
             return Leg(ids, room, grammar=self.brief.grammar)
+        if isinstance(phase, Calling) and reader.call and reader.call.in_doubt:
+            return self.step()  # A grammar would make a call of what may be only a mention.
         if isinstance(phase, Calling) and (grammar := self._call_grammar(reader.call)):
             return Leg(ids, room, grammar=grammar)
         # A new leg's stop strings would miss a marker that began in the last one.
@@ -37,7 +39,7 @@ class Legs:
         if isinstance(phase, Opening | Thinking | Drafting):
             return self._thought(verdict, opens=isinstance(phase, Opening))
         script = self.brief.script
-        start = (script.family.start_marker,) if script else ()
+        start = (script.family.start_marker,) if script and reader.may_think_again else ()
         return Leg(ids, room, (*start, *self._openers, *self.brief.stop), banned=self._banned)
 
     def step(self, also_banned: Iterable[int] = ()) -> Leg:
@@ -65,10 +67,10 @@ class Legs:
         return Leg(self.transcript.ids, self.transcript.room, stop, stoppable=True)
 
     def _call_grammar(self, call: CallReader | None) -> str | None:
-        if call is None or call.calls:
+        if call is None or call.calls or self.brief.tools is None:
             return None
         written = call.written.removeprefix(call.opener)
-        compiled = self.brief.compile(OpenCall(call.tools, call.opener, written))
+        compiled = self.brief.compile(OpenCall(self.brief.tools, call.opener, written))
         return compiled.grammar if compiled else None
 
     @property

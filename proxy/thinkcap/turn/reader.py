@@ -3,15 +3,29 @@
 from codecs import utf_8_decode
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 from thinkcap.core import events
-from thinkcap.core.events import Answer, CallArguments, CallEnd, CallStart, Event, Markup, Thought
+from thinkcap.core.events import CallArguments, CallEnd, CallStart, Event, Markup, Thought
 from thinkcap.model.alphabet import spell
 from thinkcap.model.families.calls import CallReader
-from thinkcap.model.families.scanner import Scanner
+from thinkcap.model.families.family import Family
 from thinkcap.model.markers import Markers, Role, Zone
+from thinkcap.turn.answer import AnswerText
 from thinkcap.turn.header import GarbledHeader
 from thinkcap_backends.constraints.tools import Toolset
+
+
+@dataclass(frozen=True)
+class Place:
+    """A point in a reply that the reader can go back to."""
+
+    zone: Zone
+    thought_tokens: int
+    written: str = ""
+    """Of a call that is open there, or of a draft that is to count as thinking after all."""
+    opener: str = ""
 
 
 class Reader:
@@ -28,14 +42,13 @@ class Reader:
     ) -> None:
         self.events: list[Event] = []
         self.thought_tokens = 0
-        self.replied = False
-        """Whether there is any answer or call."""
         self.whole_calls: list[str] = []
         """Each one's name and arguments."""
         self.call: CallReader | None = None
         self.just_closed = False
         """The last token completed the end marker."""
-        self.stop_string: str | None = None
+        self.stood: Place | None = None
+        """The end of a draft that has turned out to be the call."""
         self.muted = False
         """Drop text outside the thinking, because a grammar is about to write the answer."""
         self.literal = False
@@ -45,21 +58,41 @@ class Reader:
         self._alphabet = markers.alphabet
         self._pieces = markers.alphabet.vocabulary.pieces
         self._tools, self._new_id = tools, new_id
-        self._stops = Scanner(stop) if stop else None
+        self._stop, self._answer = stop, AnswerText(stop, self._emit)
+        self._answering = zone is Zone.ANSWER
+        """The answer has begun, if only in the prompt, so its markers may be quotations."""
+        self._closed_by: Literal["model", "us"] | None = None
         self._half_character = b""
         self._recent: deque[str] = deque(maxlen=3)
-        self._maybe_marker = self._maybe_stop = self._blank = ""
+        self._maybe_marker = self._scan_again = self._blank = ""
         self._maybe_marker_tokens = 0
         self._header: GarbledHeader | None = None
         self._call_so_far: list[str] = []
+        self._after_opener: list[str] = []
         self._draft: CallReader | None = None
         self._tokens_before_draft = 0
         self._after_marker = zone is Zone.THOUGHT
+        self._writing = False
+        self.zone: Zone = zone
         self._enter(zone)
 
     @property
     def calls(self) -> int:
         return len(self.whole_calls)
+
+    @property
+    def replied(self) -> bool:
+        """Whether there is any answer or call."""
+        return self._answer.shown or bool(self._call_so_far)
+
+    @property
+    def stop_string(self) -> str | None:
+        return self._answer.stop_string
+
+    @property
+    def may_think_again(self) -> bool:
+        family = self._markers.family
+        return bool(family and (family.header or family.interleaves or not self._answering))
 
     @property
     def unfinished_marker(self) -> str:
@@ -78,6 +111,11 @@ class Reader:
     def has_draft(self) -> bool:
         """Whether a drafted call would stand if the turn ended now."""
         return self._draft is not None or self.zone is Zone.DRAFT
+
+    @property
+    def place(self) -> Place:
+        opened = (self.call.written, self.call.opener) if self.call else ()
+        return Place(self.zone, self.thought_tokens, *opened)
 
     def take(self) -> list[Event]:
         taken, self.events = self.events, []
@@ -105,7 +143,9 @@ class Reader:
 
     def write(self, markers: str) -> None:
         """Read markers that we inserted."""
+        self._writing = True
         self._scan(self._alphabet.mark(markers), final=True)
+        self._writing = False
 
     def quote(self, thought: str) -> None:
         """Read thinking that we inserted. It holds no marker, whatever it looks like."""
@@ -145,19 +185,46 @@ class Reader:
             self._emit(Thought(self._blank * (self.zone is Zone.THOUGHT) + draft.written))
             self._blank = ""
 
+    def reject_unfit_draft(self) -> None:
+        """No grammar has held a draft, so it stands only as whole calls to the tools on offer."""
+        if draft := self.call if self.zone is Zone.DRAFT else self._draft:
+            draft.flush()
+            on_offer = all(name in draft.tools.schemas for name in draft.names)
+            if not (draft.calls and on_offer) or draft.rest.strip():
+                self.reject_draft()
+
     def flush(self) -> None:
         """The turn is over, so a draft that nothing followed was the real call."""
         self.settle()
+        self.reject_unfit_draft()
         if self.has_draft:
-            self.thought_tokens = self._tokens_before_draft
-            self.call, self._draft, self.zone = self.call or self._draft, None, Zone.CALL
-        if self.call:
+            self.call, self._draft = self.call or self._draft, None
+            assert self.call
+            zone = Zone.THOUGHT if self.zone is Zone.DRAFT else self.zone
+            self.stood = Place(zone, self.thought_tokens, self.call.written)
+            self.thought_tokens, self.zone = self._tokens_before_draft, Zone.CALL
+        while self.call:
             self._end_call()
+            self._scan("", final=True)
         if self.zone is Zone.BETWEEN:
             self._drop_blank()
         elif self._blank:
-            (self._emit_thought if self.zone is Zone.THOUGHT else self._emit_answer)(self._blank)
-        self._emit_answer("", final=True)
+            (self._emit_thought if self.zone is Zone.THOUGHT else self._answer.add)(self._blank)
+        self._answer.end()
+
+    def take_back(self, place: Place) -> None:
+        """Forget the calls, or the answer under a grammar, that followed `place`."""
+        self.whole_calls, self._call_so_far, self._blank = [], [], ""
+        self.thought_tokens, self.stood = place.thought_tokens, None
+        self._enter(place.zone)
+        if self.literal:
+            self._answer, self._answering = AnswerText(self._stop, self._emit), False
+        if place.zone is Zone.CALL:
+            self._after_opener = [place.opener]
+            self._open_call(place.opener, in_doubt=False)
+            self._text(place.written.removeprefix(place.opener))
+        elif place.written:
+            self._emit(Thought(place.written))
 
     def _broken_character(self) -> str:
         half, self._half_character = self._half_character, b""
@@ -166,10 +233,12 @@ class Reader:
     def _enter(self, zone: Zone) -> None:
         self.zone = Zone.LITERAL if zone is Zone.ANSWER and self.literal else zone
         self._scanner = self._markers.scanners[self.zone]
+        if zone is Zone.BETWEEN and self._closed_by == "model":
+            self._scanner = self._markers.after_own_end
 
     def _scan(self, text: str, *, final: bool = False) -> None:
         self.just_closed = False
-        rest = self._maybe_marker + text
+        rest, self._scan_again = self._scan_again + self._maybe_marker + text, ""
         while rest and self.stop_string is None:
             zone = self.zone
             plain, marker, rest = self._scanner.split(rest, final=final)
@@ -177,11 +246,11 @@ class Reader:
                 # A token that is partly thought counts; one that is all marker does not.
                 self._maybe_marker_tokens = int(len(rest) + len(marker or "") >= len(text))
                 self._text(plain)
-            if marker and self.zone is not zone:  # the text led to where other markers count
-                rest = marker + rest
+            if self.zone is not zone:  # the text led to where other markers count
+                rest, self._scan_again = self._scan_again + (marker or "") + rest, ""
             elif marker:
                 self._marker(marker)
-            elif self.zone is zone:
+            else:
                 break
         self._maybe_marker = rest
         if not rest:
@@ -190,6 +259,9 @@ class Reader:
     def _marker(self, marker: str) -> None:
         role, zone = self._markers.roles[marker], self.zone
         thinking = zone in (Zone.THOUGHT, Zone.DRAFT)
+        if not self._writing and self._takes_as_text(marker, role):
+            self._maybe_marker_tokens = 0
+            return
         if self._header:
             role = self._role_after(self._header, marker, role)
         if role is Role.HEADER:
@@ -197,13 +269,44 @@ class Reader:
         elif role is Role.BODY:
             role = Role.ANSWER
         if role is Role.CALL:
-            self._begin_call(spell(marker), thinking)
+            self._begin_call(marker, thinking)
         else:
             self.thought_tokens -= self._maybe_marker_tokens * thinking
             self._change_zone(role, thinking)
             self._drop_blank()
             self._emit(Markup(spell(marker)))
         self._maybe_marker_tokens = 0
+
+    def _takes_as_text(self, marker: str, role: Role) -> bool:
+        """Pass a marker on as text, or hold it, if it is or may be a quotation."""
+        family, answer, blank = self._markers.family, self._answer, self._blank
+        if self.call:
+            quoted = self.call.in_string
+        elif self.zone is Zone.THOUGHT:
+            quoted = role is Role.START and not self._after_marker
+        elif self.zone is not Zone.ANSWER or not self._answering or not family:
+            quoted = False
+        elif role is Role.START:
+            quoted = not family.interleaves or answer.is_in_code(blank)
+        elif role is Role.END and self._closes_again(family):
+            answer.hold(self._take_blank(), spell(marker), markup_before=family.gap[:1])
+            return True
+        elif role is Role.IGNORED or marker in self._markers.trailers:
+            answer.hold(self._take_blank(), spell(marker))
+            return True
+        else:
+            quoted = role is Role.END and not family.header
+        if quoted:
+            self._text(marker)
+        return quoted
+
+    def _closes_again(self, family: Family) -> bool:
+        """A model whose thought was cut may go on with it in the answer, and end it once more."""
+        likely = not family.header and (self._closed_by == "us" or family.interleaves)
+        answer = self._answer
+        return (
+            likely and answer.is_at_a_break(self._blank) and family.start_marker not in answer.text
+        )
 
     def _role_after(self, header: GarbledHeader, marker: str, role: Role) -> Role:
         """Any marker ends a garbled header, and the one that ends all headers opens its channel."""
@@ -221,29 +324,39 @@ class Reader:
         elif self.call:
             self._end_call()
         if role is Role.START:
-            self._emit_answer("", final=True)
+            self._answer.end()
             self._enter(Zone.THOUGHT)
         elif role is Role.ANSWER:
             self._enter(Zone.ANSWER)
         elif role is Role.END and (thinking or self._markers.channels):
+            if thinking:
+                self._closed_by = "us" if self._writing else "model"
             self._enter(Zone.BETWEEN)
             self.just_closed = thinking
         self._after_marker = self.zone is not Zone.ANSWER or not self.replied
 
-    def _begin_call(self, opener: str, thinking: bool) -> None:
+    def _begin_call(self, marker: str, thinking: bool) -> None:
         assert self._tools
+        opener, self._after_opener = spell(marker), [marker]
         if thinking:
             self._tokens_before_draft = self.thought_tokens - self._maybe_marker_tokens
-        else:
-            self.reject_draft()
+            self.call = CallReader(self._tools, opener, self._new_id)
+            self._enter(Zone.DRAFT)
+            return
+        self.reject_draft()
+        if not self._answering:
             self._drop_blank()
-            self._emit_answer("", final=True)
-        self.call = CallReader(self._tools, opener, self._new_id)
-        self._enter(Zone.DRAFT if thinking else Zone.CALL)
+        mid_text = self.zone is Zone.ANSWER and not self._answer.is_at_a_break(self._blank)
+        self._open_call(opener, in_doubt=mid_text or opener == self._tools.syntax.stand_in)
+
+    def _open_call(self, opener: str, *, in_doubt: bool) -> None:
+        assert self._tools
+        self.call = CallReader(self._tools, opener, self._new_id, in_doubt=in_doubt)
+        self._enter(Zone.CALL)
 
     def _text(self, text: str) -> None:
         if self.call:
-            self._call_text(self.call, spell(text))
+            self._call_text(self.call, text)
         elif self._header:
             self._header.text += self._alphabet.show(text)
             if self._header.overlong:
@@ -253,13 +366,14 @@ class Reader:
         elif self.muted:
             self._emit(Markup(spell(text)))
         elif self.zone is Zone.LITERAL:
-            self._emit_answer(self._alphabet.show(text))
+            self._answer.add(self._alphabet.show(text))
         elif self.zone is Zone.BETWEEN and not self._alphabet.show(text).strip():
             self._blank += self._alphabet.show(text)
         else:
             self.reject_draft()
             self._enter(Zone.ANSWER)
-            self._emit_answer(self._trimmed(self._alphabet.show(text)))
+            self._answer.add(shown := self._trimmed(self._alphabet.show(text)))
+            self._answering = self._answering or bool(shown.strip())
 
     def _trimmed(self, text: str) -> str:
         """Drop newlines that follow a marker, and hold back those that may precede one."""
@@ -275,11 +389,16 @@ class Reader:
 
     def _drop_blank(self) -> None:
         if self._blank:
-            self._emit(Markup(self._blank))
-            self._blank = ""
+            self._emit(Markup(self._take_blank()))
+
+    def _take_blank(self) -> str:
+        blank, self._blank = self._blank, ""
+        return blank
 
     def _call_text(self, call: CallReader, text: str) -> None:
         call.decode(text)
+        if not call.names:
+            self._after_opener.append(text)
         if self.zone is Zone.DRAFT:
             if call.done:  # the thinking went on, so it was no more than a draft
                 self.reject_draft()
@@ -291,15 +410,22 @@ class Reader:
     def _end_call(self) -> None:
         call, self.call = self.call, None
         assert call
-        if not call.done:
-            call.flush()
+        call.flush()
         self._pass_on(call)
         self._enter(Zone.ANSWER)
+        if not call.names:  # The opener was only mentioned, and what followed it may hold another.
+            opener, *rest = self._after_opener
+            self._text(opener)
+            self._scan_again = "".join(rest)
+            return
         self._after_marker, self._blank = False, ""
         if call.rest.strip():
-            self._emit_answer(call.rest.lstrip("\n"))
+            self._answer.add(call.rest.lstrip("\n"))
 
     def _pass_on(self, call: CallReader) -> None:
+        if call.events:
+            self._answer.end()
+            self._drop_blank()
         for event in call.events:
             if isinstance(event, CallStart):
                 self._call_so_far = [event.name]
@@ -307,7 +433,6 @@ class Reader:
                 self._call_so_far.append(event.text)
             elif isinstance(event, CallEnd):
                 self.whole_calls.append("".join(self._call_so_far))
-            self.replied = True
             self._emit(event)
         call.events = []
 
@@ -315,17 +440,6 @@ class Reader:
         if text:
             self._recent.append(text)
             self._emit(Thought(text))
-
-    def _emit_answer(self, text: str, *, final: bool = False) -> None:
-        if self._stops and self.stop_string is None:
-            text, self.stop_string, self._maybe_stop = self._stops.split(
-                self._maybe_stop + text, final=final
-            )
-        elif self.stop_string is not None:
-            return
-        if text:
-            self.replied = self.replied or not text.isspace()
-            self._emit(Answer(text))
 
     def _emit(self, event: Event) -> None:
         events.append(self.events, event)

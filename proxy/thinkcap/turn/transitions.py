@@ -37,7 +37,7 @@ from thinkcap.turn.phases import (
     Thinking,
 )
 from thinkcap.turn.policy import Bound, Policy, Verdict, consult
-from thinkcap.turn.reader import Reader
+from thinkcap.turn.reader import Place, Reader
 from thinkcap.turn.transcript import Transcript
 from thinkcap_backends.leg import Leg
 
@@ -82,6 +82,8 @@ class Turn:
         self._doubt: Doubt | None = None
         """About the one token of the running leg."""
         self._held: Held | None = None
+        self._way_back: tuple[int, Place] | None = None
+        """Where the first call or the answer under a grammar began, in the ids and the reader."""
         if brief.grammar is not None:
             reader.mute()
         self.review()
@@ -173,6 +175,8 @@ class Turn:
         reader.decode(token)
         if reader.zone is not self._zone:
             self._follow_the_reader()
+            if self.phase == Calling() and not reader.calls:
+                self._way_back = len(self.ids), reader.place
         if self.wanted_cut:
             self.overrun = max(self.overrun + reader.thought_tokens - before, 0)
         elif reader.zone is Zone.THOUGHT:
@@ -212,7 +216,8 @@ class Turn:
             return None
         if reader.muted and not self.may_think:
             reader.unmute(literal=bool(self.brief.grammar))
-            self.phase = Constrained() if reader.literal else self.phase
+            if reader.literal:
+                self.phase, self._way_back = Constrained(), (len(self.ids), reader.place)
         verdict = self.review()
         script = self.brief.script
         if script and self.phase == Thinking() and probes.is_due(verdict, self.transcript, script):
@@ -305,12 +310,15 @@ class Turn:
         else:
             self._skip_thinking(script)
 
-    def _end_or_go_on(self, token: int, script: Script) -> None:
+    def _end_or_go_on(self, token: int | None, script: Script) -> None:
         """The model has tried to end its turn, which it may do only once it has replied."""
         said, reader = self.transcript, self.reader
         reader.settle_header()
         if reader.muted:
             reader.reject_draft()  # the grammar will have the call made properly
+        elif reader.has_draft:
+            reader.settle()
+            reader.reject_unfit_draft()
         self._follow_the_reader()
         replied = reader.replied or reader.has_draft or reader.call or reader.literal
         if isinstance(self.phase, Thinking | Settling):
@@ -395,3 +403,24 @@ class Turn:
         self.reader.flush()
         self.finish = "tool_calls" if finish == "stop" and self.reader.calls else finish
         self.phase = Done()
+
+    # After the end.
+
+    @property
+    def can_make_again(self) -> bool:
+        return self.finish != "length" and bool(self.reader.stood or self._way_back)
+
+    def make_again(self, brief: Brief) -> None:
+        """Drop the calls or the constrained answer, and write them anew under these grammars."""
+        reader, script = self.reader, brief.script
+        self.brief, self._legs, self.finish = brief, Legs(brief, self.transcript), None
+        # A draft stays as thinking, so the engine has nothing to take back but the end of turn.
+        way_back = (len(self.ids) - 1, reader.stood) if reader.stood else self._way_back
+        assert way_back
+        length, place = way_back
+        del self.ids[length:]
+        reader.take_back(place)
+        self._zone = reader.zone
+        self.phase = Constrained() if reader.literal else _ENTERED_BY_A_MARKER[place.zone]
+        if script and place.zone is not Zone.CALL and not reader.literal:
+            self._end_or_go_on(None, script)

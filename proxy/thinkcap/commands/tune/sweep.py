@@ -14,6 +14,7 @@ from thinkcap.core.request import Request, Thinking
 from thinkcap.dialects.reply import Reply
 from thinkcap.model.markers import Zone
 from thinkcap.runtime.driver import Driver
+from thinkcap.runtime.ledger import Ledger
 from thinkcap.runtime.probe import probe
 from thinkcap.runtime.service import Service
 from thinkcap.turn.limits import Limits
@@ -87,7 +88,7 @@ class Sweep:
         request, turn = await self._begin(question, arm, known, lease)
         recorder = _Recorder(turn, known)
         try:
-            await Driver(turn, lease, request.sampling, recorder.note).run()
+            await Driver(turn, lease, request.sampling, recorder.note, Ledger()).run()
         finally:  # also after Ctrl-C, so that even half a thought is not lost
             if arm.budget and len(recorder.seconds) > (len(known.ids) if known else 0):
                 self._results.add(recorder.thought(question))
@@ -120,7 +121,7 @@ class Sweep:
                 return _with_probes(same, 0, arm)
         recorder = _Recorder(turn, None)
         recorder.elapsed = thought.seconds[made.at - 1]
-        await Driver(turn, lease, request.sampling, recorder.note).run()
+        await Driver(turn, lease, request.sampling, recorder.note, Ledger()).run()
         return _with_probes(recorder.result(question, arm), rejected_tokens, arm)
 
     async def _probe(

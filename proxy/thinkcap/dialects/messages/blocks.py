@@ -8,6 +8,8 @@ from pydantic import Field, Tag
 from thinkcap.core.values import Lower
 from thinkcap.dialects import conversation
 from thinkcap.dialects.foreign import Foreign, by_type, text_of
+from thinkcap.dialects.messages.tools import CHANGES, Tools
+from thinkcap.dialects.sealed import unseal
 from thinkcap.dialects.transcript import Part, Transcript, Unshown
 from thinkcap.dialects.wire import FAIL_FAST, TextAsParts, Wire
 
@@ -28,6 +30,7 @@ class _Block(Wire):
     type: _Kind
     text: str = ""
     thinking: str = ""
+    signature: str = ""
     source: _Source | None = None
     id: str = ""
     name: str = ""
@@ -49,29 +52,40 @@ class Message(Wire):
     content: Blocks
 
 
-def transcribe(system: Blocks, messages: list[Message]) -> Transcript:
-    transcript = Transcript("messages")
+def transcribe(
+    transcript: Transcript, system: Blocks, messages: list[Message], tools: Tools
+) -> None:
     texts = (_without_billing(block.text) for block in system if isinstance(block, _Block))
     if prompt := "\n".join(texts).strip():
         transcript.say("system", [prompt])
     for message in messages:
+        blocks = [block for block in message.content if block.type not in CHANGES]
+        changes = [change for block in message.content for change in _changes_in(block)]
+        results = [b for b in blocks if isinstance(b, _Block) and b.type == "tool_result"]
         if message.role == "assistant":
-            _reply(transcript, message.content)
-            continue
-        results = [b for b in message.content if isinstance(b, _Block) and b.type == "tool_result"]
+            _reply(transcript, blocks, tools)
         for result in results:
-            transcript.result(result.tool_use_id, _parts(result.content, in_result=True))
-        parts = list(_parts(message.content))
-        if any(parts) or not results:
-            transcript.say(message.role, parts, aside=bool(results))
-    return transcript
+            transcript.result(result.tool_use_id, _parts(result.content, tools, in_result=True))
+        for change in changes:
+            tools.change(change)
+        parts = [] if message.role == "assistant" else list(_parts(blocks, tools))
+        if any(parts) or not (results or changes or message.role == "assistant"):
+            transcript.say(message.role, parts)
+
+
+def _changes_in(block: _Block | Foreign) -> list[Any]:
+    if isinstance(block, _Block):
+        return []
+    # A compaction keeps those of the messages that it has replaced.
+    kept = block.get("tool_changes")
+    return [block.model_dump()] if block.type in CHANGES else kept if isinstance(kept, list) else []
 
 
 def _without_billing(text: str) -> str:
     return text.partition("\n")[2] if text.startswith(_BILLING_HEADER) else text
 
 
-def _reply(transcript: Transcript, blocks: Blocks) -> None:
+def _reply(transcript: Transcript, blocks: Blocks, tools: Tools) -> None:
     """The calls that Anthropic's servers ran are in here with their results."""
     if not blocks:
         transcript.answer([])
@@ -82,24 +96,28 @@ def _reply(transcript: Transcript, blocks: Blocks) -> None:
             content = text_of(block.substance.get("content", ""))
             transcript.result(block.string("tool_use_id"), [content])
         elif isinstance(block, _Block) and block.type == "thinking":
-            transcript.think(block.thinking)
+            transcript.think(block.thinking or unseal(block.signature))
         elif isinstance(block, _Block) and block.type == "tool_use":
             transcript.call(block.id, block.name, block.input)
         else:
-            transcript.answer(_parts([block]), separator="\n")
+            transcript.answer(_parts([block], tools), separator="\n")
     transcript.end_reply()
 
 
-def _parts(blocks: Iterable[_Block | Foreign], *, in_result: bool = False) -> Iterator[Part]:
+def _parts(
+    blocks: Iterable[_Block | Foreign], tools: Tools, *, in_result: bool = False
+) -> Iterator[Part]:
     for block in blocks:
-        if isinstance(block, Foreign):
+        if isinstance(block, Foreign) and block.type == "tool_reference":
+            yield tools.reference(block.string("tool_name"))
+        elif isinstance(block, Foreign):
             yield _foreign(block, in_result)
         elif block.type == "text":
             yield block.text
         elif block.type == "image":
             yield _image(block.source or _Source())
         elif block.type == "document":
-            yield from _document(block.source or _Source())
+            yield from _document(block.source or _Source(), tools)
 
 
 def _image(source: _Source) -> Part:
@@ -108,15 +126,13 @@ def _image(source: _Source) -> Part:
     return conversation.image(source.url or f"data:{source.media_type};base64,{source.data}")
 
 
-def _document(source: _Source) -> Iterable[Part]:
+def _document(source: _Source, tools: Tools) -> Iterable[Part]:
     if source.type == "content":
-        return _parts(source.content)
+        return _parts(source.content, tools)
     return [source.data if source.type == "text" else Unshown("a document that is not plain text")]
 
 
 def _foreign(block: Foreign, in_result: bool) -> Part:
-    if block.type == "tool_reference":
-        return block.string("tool_name")
     if block.type == "compaction":
         return block.string("content") or Unshown(block.label)
     if block.type == "search_result" and isinstance(passages := block.get("content"), list):

@@ -1,5 +1,6 @@
 """A Messages request, as a chat."""
 
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -11,10 +12,12 @@ from thinkcap.dialects.choices import Format
 from thinkcap.dialects.conversation import ToolChoice
 from thinkcap.dialects.dialect import Order, choices_of
 from thinkcap.dialects.messages.blocks import Blocks, Message, transcribe
+from thinkcap.dialects.messages.tools import Tool, Tools
 from thinkcap.dialects.messages.writer import MessageWriter
 from thinkcap.dialects.sampling import read_sampling
 from thinkcap.dialects.thinking import read_thinking
-from thinkcap.dialects.wire import Stops, Wire, invalid, validate
+from thinkcap.dialects.transcript import Transcript
+from thinkcap.dialects.wire import Stops, Wire, validate
 from thinkcap.model.prompt.history import with_one_system_message
 from thinkcap_backends.leg import Json
 
@@ -24,13 +27,6 @@ _CHOICES: dict[str, ToolChoice] = {
     "any": "required",
     "tool": "required",
 }
-
-
-class _Tool(Wire):
-    name: str = ""
-    description: str = ""
-    input_schema: Json | None = None
-    type: str = "custom"
 
 
 class _Choice(Wire):
@@ -50,7 +46,7 @@ class _Body(Wire):
     messages: list[Message] = Field(min_length=1, fail_fast=True)
     max_tokens: Limit = None
     stop_sequences: Stops = ()
-    tools: list[_Tool] = Field(default_factory=list, fail_fast=True)
+    tools: list[Tool] = Field(default_factory=list, fail_fast=True)
     tool_choice: _Choice = _Choice()
     output_config: _Output = _Output()
     output_format: Format = Format()
@@ -60,20 +56,18 @@ class _Body(Wire):
 def read(raw: Json) -> Order:
     body = validate(_Body, raw)
     raw = body.extra_params | raw
-    thinking, variables = read_thinking(raw)
-    transcript = transcribe(body.system, body.messages)
-    messages = with_one_system_message(transcript.finish())
-    tools = []
-    for tool in body.tools:
-        if tool.type == "custom" or tool.input_schema:
-            if not tool.name:
-                raise invalid("tools", "a tool has no name")
-            tools.append(conversation.tool(tool.name, tool.description, tool.input_schema))
-        else:  # Only Anthropic's models know the schema of a tool that its servers define.
-            transcript.leave_out(f"the tool {tool.type[:40]!r}")
+    thinking, variables = read_thinking(raw, only_if_asked=True)
+    transcript = Transcript("messages")
+    offer = Tools(body.tools, transcript)
+    transcribe(transcript, body.system, body.messages, offer)
+    messages, tools = with_one_system_message(transcript.finish()), list(offer.defined.values())
     choice = _CHOICES[body.tool_choice.type]
     named = body.tool_choice.name if body.tool_choice.type == "tool" else None
-    conversation.check_choice(tools, choice, named)
+    on_offer = [tool for name, tool in offer.defined.items() if name not in offer.withdrawn]
+    conversation.check_choice(on_offer, choice, named)
+    answer_format = body.output_config.format or body.output_format
+    # The writer leaves the text out, since it needs the thought for the signature.
+    omits, thinking = thinking.hidden, replace(thinking, hidden=False)
     request = Request(
         messages,
         model=body.model,
@@ -84,10 +78,15 @@ def read(raw: Json) -> Order:
         tool_choice=choice,
         tool_name=named,
         parallel_calls=not body.tool_choice.disable_parallel_tool_use,
-        schema=(body.output_config.format or body.output_format).wanted,
+        strict_tools=frozenset(offer.strict),
+        unlisted_tools=conversation.unlisted(tools, offer.deferred),
+        schema=answer_format.wanted,
+        strict=answer_format.is_strict,
         variables=variables,
         sampling=read_sampling(raw, _Body.model_fields),
         needs_native=conversation.media_in(messages),
         warnings=transcript.warnings,
     )
-    return Order(choices_of(request, 1), MessageWriter(), body.stream)
+    if offer.withdrawn:
+        request = conversation.allowing(request, offer.defined.keys() - offer.withdrawn)
+    return Order(choices_of(request, 1), MessageWriter(omits_thinking=omits), body.stream)

@@ -8,6 +8,7 @@ from thinkcap.core.events import Event, Outcome
 from thinkcap.dialects.dialect import BlockWriter
 from thinkcap.dialects.errors import anthropic_error
 from thinkcap.dialects.reply import Block, Reply, report
+from thinkcap.dialects.sealed import seal
 from thinkcap_backends.errors import Failure
 from thinkcap_backends.leg import Json
 
@@ -17,7 +18,7 @@ _DELTAS = {
     "answer": ("text_delta", "text"),
     "call": ("input_json_delta", "partial_json"),
 }
-# Clients drop a thinking block that has no signature. Nothing here checks one.
+# Clients drop a thinking block that has no signature, even if it has all of its text.
 _SIGNATURE = "dGhpbmtjYXA="
 
 
@@ -26,9 +27,14 @@ class MessageWriter(BlockWriter):
 
     id_prefix = "msg_"
 
+    def __init__(self, *, omits_thinking: bool) -> None:
+        """An omitted thought is an empty block, whose signature brings it back in the next step."""
+        super().__init__()
+        self._omits_thinking = omits_thinking
+
     def whole(self, choices: Sequence[list[Event]]) -> Json:
         reply = Reply(choices[0])
-        content = [_content(block, empty=False) for block in reply.whole_blocks]
+        content = [self._content(block, empty=False) for block in reply.whole_blocks]
         outcome = reply.outcome
         ending = {"usage": _usage(outcome), "thinkcap": report(outcome), **_stop(outcome)}
         return self._message() | {"content": content} | ending
@@ -43,16 +49,17 @@ class MessageWriter(BlockWriter):
         return self.frame(anthropic_error(failure))
 
     def opened(self, block: Block) -> Iterator[Json]:
-        content = _content(block, empty=True)
+        content = self._content(block, empty=True)
         yield {"type": "content_block_start", "index": block.index, "content_block": content}
 
     def grown(self, block: Block, text: str) -> Iterator[Json]:
         kind, field = _DELTAS[block.kind]
-        yield _delta(block, {"type": kind, field: text})
+        if not self._is_omitted(block):
+            yield _delta(block, {"type": kind, field: text})
 
     def closed(self, block: Block) -> Iterator[Json]:
         if block.kind == "thought":
-            yield _delta(block, {"type": "signature_delta", "signature": _SIGNATURE})
+            yield _delta(block, {"type": "signature_delta", "signature": self._signature(block)})
         yield {"type": "content_block_stop", "index": block.index}
 
     def finished(self, outcome: Outcome) -> Iterator[Json]:
@@ -72,15 +79,21 @@ class MessageWriter(BlockWriter):
             "usage": {"input_tokens": self.run.prompt_tokens, "output_tokens": 0},
         }
 
+    def _is_omitted(self, block: Block) -> bool:
+        return self._omits_thinking and block.kind == "thought"
 
-def _content(block: Block, *, empty: bool) -> Json:
-    text = "" if empty else block.text
-    if block.kind == "thought":
-        return {"type": "thinking", "thinking": text, "signature": "" if empty else _SIGNATURE}
-    if block.kind == "answer":
-        return {"type": "text", "text": text}
-    arguments = orjson.Fragment(text or "{}")  # Parsing would round a long number.
-    return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": arguments}
+    def _signature(self, block: Block) -> str:
+        return seal(block.text) if self._is_omitted(block) else _SIGNATURE
+
+    def _content(self, block: Block, *, empty: bool) -> Json:
+        text = "" if empty or self._is_omitted(block) else block.text
+        if block.kind == "thought":
+            signature = "" if empty else self._signature(block)
+            return {"type": "thinking", "thinking": text, "signature": signature}
+        if block.kind == "answer":
+            return {"type": "text", "text": text}
+        arguments = orjson.Fragment(text or "{}")  # Parsing would round a long number.
+        return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": arguments}
 
 
 def _delta(block: Block, delta: Json) -> Json:

@@ -69,7 +69,7 @@ def _format(given: Json) -> Json:
         "name": _typed(given, "name", str, "response"),
         "description": _typed(given, "description", str, None),
         "schema": None,  # Open Responses allows nothing else here.
-        "strict": _typed(given, "strict", bool, False),
+        "strict": _typed(given, "strict", bool, True),
     }
 
 

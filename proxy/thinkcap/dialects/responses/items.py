@@ -8,19 +8,18 @@ from pydantic import BeforeValidator, Field, Tag
 from thinkcap.core.values import Lower
 from thinkcap.dialects import conversation
 from thinkcap.dialects.foreign import Foreign, by_type, file_part, text_of
-from thinkcap.dialects.responses.sealed import unseal
+from thinkcap.dialects.responses.tools import Tools
 from thinkcap.dialects.responses.writer import ToolName
+from thinkcap.dialects.sealed import unseal
 from thinkcap.dialects.transcript import Part, Transcript, Unshown
 from thinkcap.dialects.wire import FAIL_FAST, TextAsParts, Wire, invalid
 
-BRING_TOOLS = ("additional_tools", "tool_search_output")
-"""Items whose `tools` the model may call from there on."""
 _RESULT_MEMBERS = ("output", "outputs", "result", "results", "error")
 _WITHOUT_TEXT = (
     *("compaction", "compaction_trigger", "configuration_update", "reasoning_deadline"),
     *("image_generation_call", "mcp_list_tools", "mcp_approval_request", "mcp_approval_response"),
 )
-_NOT_STORED = "it is not stored or has expired, so set store to false and send the item itself"
+_NOT_STORED = "is not stored or has expired: set store to false and send the item itself"
 
 _PartKind = Literal[
     "text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal", "input_image"
@@ -76,21 +75,24 @@ Item = Annotated[
 ]
 
 
-def transcribe(instructions: str, items: list[Item]) -> Transcript:
-    transcript = Transcript("input")
+def transcribe(transcript: Transcript, instructions: str, items: list[Item], tools: Tools) -> None:
     if instructions:
         transcript.say("system", [instructions])
     answered = {_call_id(i) for i in items if isinstance(i, Foreign) and i.type.endswith("_output")}
     for item in items:
         if isinstance(item, _Item):
             _add(transcript, item)
+        elif item.type == "item_reference":  # Those that are stored have been replaced by now.
+            raise invalid("input", f"the item {item.string('id')[:80]!r} {_NOT_STORED}")
+        elif item.type == "tool_search_output":
+            transcript.result(_call_id(item), tools.bring(item) or ["No tool was found."])
+        elif item.type == "additional_tools":
+            if introductions := tools.bring(item):
+                transcript.say("system", introductions)
         elif not _add_foreign(transcript, item, answered):
-            is_reference = item.type == "item_reference"
             if item is items[-1]:
-                unknown = f"there is no such thing as {item.label}"
-                raise invalid("input", _NOT_STORED if is_reference else unknown)
-            transcript.warn(f"{item.label} was left out" + f": {_NOT_STORED}" * is_reference)
-    return transcript
+                raise invalid("input", f"there is no such thing as {item.label}")
+            transcript.leave_out(item.label)
 
 
 def _add(transcript: Transcript, item: _Item) -> None:
@@ -126,7 +128,7 @@ def _add_foreign(transcript: Transcript, item: Foreign, answered: set[str]) -> b
         if _call_id(item) not in answered:  # A hosted tool's item holds its own result.
             transcript.result(_call_id(item), [_outcome(item)])
     else:
-        return item.type in BRING_TOOLS
+        return False
     return True
 
 
@@ -138,8 +140,6 @@ def _call_id(item: Foreign) -> str:
 
 def _outcome(item: Foreign) -> str:
     members = item.substance
-    if item.type in BRING_TOOLS and isinstance(tools := members.get("tools"), list):
-        return text_of([tool.get("name") for tool in tools if isinstance(tool, dict)])
     found = next(filter(None, map(members.get, _RESULT_MEMBERS)), None)
     return text_of(found or item.string("status") or "completed")
 

@@ -1,19 +1,17 @@
 """A Responses request, as a chat."""
 
-from collections.abc import Iterator
-from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
 from thinkcap.core.request import Request
 from thinkcap.core.values import Lower
-from thinkcap.dialects import conversation, limits
+from thinkcap.dialects import conversation
 from thinkcap.dialects.choices import Format
 from thinkcap.dialects.conversation import ToolChoice
 from thinkcap.dialects.dialect import Order, choices_of
-from thinkcap.dialects.foreign import Foreign
-from thinkcap.dialects.responses.items import BRING_TOOLS, Item, transcribe
+from thinkcap.dialects.responses.items import Item, transcribe
+from thinkcap.dialects.responses.tools import Tool, Tools
 from thinkcap.dialects.responses.writer import ResponseWriter, ToolName
 from thinkcap.dialects.sampling import read_sampling
 from thinkcap.dialects.telemetry import Watchable
@@ -21,19 +19,7 @@ from thinkcap.dialects.thinking import read_thinking
 from thinkcap.dialects.transcript import Transcript
 from thinkcap.dialects.wire import FAIL_FAST, MaxTokens, Stops, Wire, invalid, validate
 from thinkcap.model.prompt.history import with_one_system_message
-from thinkcap_backends.errors import Rejected
 from thinkcap_backends.leg import Json
-
-_FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
-
-
-class _Tool(Wire):
-    type: str = "function"
-    name: str = ""
-    description: str = ""
-    parameters: Json | None = None
-    format: Json = Field(default_factory=dict)
-    tools: list["_Tool"] = Field(default_factory=list, fail_fast=True)
 
 
 class _NamedChoice(Wire):
@@ -53,10 +39,6 @@ class _AllowedChoice(Wire):
     tools: Annotated[list[_Reference], FAIL_FAST]
 
 
-class _Brought(Wire):
-    tools: list[_Tool] = Field(default_factory=list, fail_fast=True)
-
-
 class _Text(Wire):
     format: Format = Format()
 
@@ -69,7 +51,7 @@ class _Body(Watchable):
     model: str | None = None
     instructions: str = ""
     input: Annotated[list[Item], Field(min_length=1, fail_fast=True), BeforeValidator(_as_items)]
-    tools: list[_Tool] = Field(default_factory=list, fail_fast=True)
+    tools: list[Tool] = Field(default_factory=list, fail_fast=True)
     tool_choice: Annotated[ToolChoice, Lower] | _NamedChoice | _AllowedChoice = "auto"
     parallel_tool_calls: bool = True
     max_output_tokens: MaxTokens = None
@@ -97,12 +79,10 @@ def read(raw: Json) -> Order:
     body = validate(_Body, raw)
     raw = body.extra_params | raw
     thinking, variables = read_thinking(raw)
-    transcript = transcribe(body.instructions, body.input)
-    messages = with_one_system_message(transcript.finish())
-    listed = list(_tools([*body.tools, *_brought(body.input)], transcript))
-    limits.check_count(listed, limits.MOST_TOOLS, "tools", "tools")
-    offered = dict(listed)  # A search may find a tool more than once.
-    tools = list(offered.values())
+    transcript = Transcript("input")
+    offer = Tools(body.tools, transcript)
+    transcribe(transcript, body.instructions, body.input, offer)
+    messages, tools = with_one_system_message(transcript.finish()), list(offer.defined.values())
     choice, named = body.choice
     conversation.check_choice(tools, choice, named)
     request = Request(
@@ -115,7 +95,10 @@ def read(raw: Json) -> Order:
         tool_choice=choice,
         tool_name=named,
         parallel_calls=body.parallel_tool_calls,
+        strict_tools=frozenset(offer.strict),
+        unlisted_tools=conversation.unlisted(tools, offer.found_later),
         schema=body.text.format.wanted,
+        strict=body.text.format.is_strict,
         variables=variables,
         sampling=read_sampling(raw, _Body.model_fields),
         needs_native=conversation.media_in(messages),
@@ -125,31 +108,4 @@ def read(raw: Json) -> Order:
     if isinstance(body.tool_choice, _AllowedChoice):
         own = (tool for tool in body.tool_choice.tools if tool.type in ("function", "custom"))
         request = conversation.allowing(request, (ToolName(t.name, t.namespace).flat for t in own))
-    return Order(choices_of(request, 1), ResponseWriter(raw, offered), body.stream)
-
-
-def _brought(items: list[Item]) -> Iterator[_Tool]:
-    """The tools that a search has found, or that the client added in mid-conversation."""
-    for item in items:
-        if isinstance(item, Foreign) and item.type in BRING_TOOLS:
-            with suppress(Rejected):  # The item belongs to the past, so it cannot be refused.
-                tools = validate(_Brought, item.model_extra).tools
-                yield from (tool for tool in tools if tool.name)
-
-
-def _tools(
-    tools: list[_Tool], transcript: Transcript, namespace: str | None = None
-) -> Iterator[tuple[ToolName, Json]]:
-    for tool in tools:
-        name = ToolName(tool.name, namespace, custom=tool.type == "custom")
-        if tool.type in ("function", "custom") and not tool.name:
-            raise invalid("tools", "a tool has no name")
-        if tool.type == "function":
-            yield name, conversation.tool(name.flat, tool.description, tool.parameters)
-        elif tool.type == "custom":
-            description = f"{tool.description}\n{tool.format.get('definition', '')}".strip()
-            yield name, conversation.tool(name.flat, description, _FREE_TEXT)
-        elif tool.type == "namespace":
-            yield from _tools(tool.tools, transcript, tool.name)
-        else:  # Nothing here could run a hosted tool, such as web search.
-            transcript.leave_out(f"the tool {tool.type[:40]!r}")
+    return Order(choices_of(request, 1), ResponseWriter(raw, offer.defined), body.stream)

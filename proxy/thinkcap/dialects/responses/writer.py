@@ -13,7 +13,7 @@ from thinkcap.dialects.dialect import BlockWriter
 from thinkcap.dialects.errors import Cancelled, openai_error
 from thinkcap.dialects.reply import Block, Reply, report
 from thinkcap.dialects.responses.echo import echo, summary_asked
-from thinkcap.dialects.responses.sealed import seal
+from thinkcap.dialects.sealed import seal
 from thinkcap_backends.errors import Failure
 from thinkcap_backends.leg import Json
 

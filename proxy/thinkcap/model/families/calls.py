@@ -5,9 +5,11 @@ from collections.abc import Callable
 
 from thinkcap.core import events
 from thinkcap.core.events import CallArguments, CallEnd, CallStart, Event
-from thinkcap.model.families.arguments import read_gemma, read_json
+from thinkcap.model.alphabet import spell
+from thinkcap.model.families.arguments import QUOTE_TOKEN, read_gemma, read_json
 from thinkcap.model.families.cursor import Cursor, Mismatch, Step
-from thinkcap.model.families.tags import Ending, TagReader
+from thinkcap.model.families.tags import TagReader
+from thinkcap.model.families.values import Ending
 from thinkcap_backends.constraints.syntax import CALL_ID, NAME, Tags, closers_in
 from thinkcap_backends.constraints.tools import Toolset
 
@@ -17,10 +19,16 @@ _PLACEHOLDER = re.compile(f"({NAME}|{CALL_ID})")
 class CallReader:
     """Turns the text of a run of calls into events. It forgives closers that a model forgets."""
 
-    def __init__(self, tools: Toolset, opener: str, new_id: Callable[[], str]) -> None:
+    def __init__(
+        self, tools: Toolset, opener: str, new_id: Callable[[], str], *, in_doubt: bool = False
+    ) -> None:
         self.tools = tools
         self.opener = opener
+        self.in_doubt = in_doubt
+        """The opener may be a mere mention, until the name of one of the tools has followed it."""
         self.events: list[Event] = []
+        self.names: list[str] = []
+        """Of the calls that have begun."""
         self.calls = 0
         """How many are whole."""
         self.in_arguments = False
@@ -32,7 +40,7 @@ class CallReader:
         self._received = [opener]
         self._unused_from = 0
         lead = _PLACEHOLDER.split(tools.syntax.heads_after(opener)[0])[0]
-        self._ways_on = tools.syntax.ways_on(opener) if tools.several else ()
+        self._ways_on = tools.syntax.ways_on(opener)
         self._next_call = [(way + lead).strip() for way in self._ways_on]
         """How a further call begins."""
         self._parser = self._section()
@@ -40,20 +48,28 @@ class CallReader:
     @property
     def written(self) -> str:
         """All the text so far, with the opener."""
-        return "".join(self._received)
+        return spell("".join(self._received))
+
+    @property
+    def in_string(self) -> bool:
+        return self._cursor.in_string
 
     def decode(self, text: str) -> None:
+        """Take more text, with its special tokens marked. Only Gemma's quote has to stay so."""
+        parts = text.split(QUOTE_TOKEN) if self.tools.syntax.arguments == "gemma" else [text]
+        text = QUOTE_TOKEN.join(map(spell, parts))
         self._received.append(text)
         self._cursor.text += text
         try:
             next(self._parser)
         except (StopIteration, Mismatch):
             self.done = True
-            self.rest = self.written[self._unused_from :]
+            self.rest = spell("".join(self._received)[self._unused_from :])
 
     def flush(self) -> None:
-        self._cursor.ended = True
-        self.decode("")
+        if not self.done:
+            self._cursor.ended = True
+            self.decode("")
 
     def _section(self) -> Step[None]:
         syntax, cursor = self.tools.syntax, self._cursor
@@ -70,11 +86,15 @@ class CallReader:
     def _call(self) -> Step[None]:
         syntax, cursor = self.tools.syntax, self._cursor
         name = yield from self._head()
+        if self.in_doubt:
+            raise Mismatch
         self.in_arguments = True
+        self.names.append(name)
         self.events.append(CallStart(self._new_id(), name))
         if isinstance(syntax.arguments, Tags):
             signatures = self.tools.signatures.get(name, ())
-            ending = Ending(tuple(closers_in(syntax.tail + syntax.closer)), self._is_over)
+            marks = (*closers_in(syntax.tail + syntax.closer), *filter(None, self._next_call))
+            ending = Ending(marks, self._is_over)
             tags = TagReader(cursor, self._add_arguments, syntax.arguments, signatures, ending)
             yield from tags.read()
         else:
@@ -116,10 +136,18 @@ class CallReader:
         syntax, cursor = self.tools.syntax, self._cursor
         for closer in closers_in(syntax.tail):
             yield from cursor.accept(closer)
-        if (yield from cursor.accept_any(filter(None, self._next_call))):
-            return True
+        for way in self._ways_on:
+            if (yield from cursor.looking_at(self._calls_a_tool_after(way))):
+                return True
         yield from cursor.accept(syntax.closer)
         return (yield from cursor.at_end())
+
+    def _calls_a_tool_after(self, way: str) -> Step[bool]:
+        try:
+            yield from self._cursor.expect(way)
+            return (yield from self._head()) in self.tools.schemas
+        except Mismatch:
+            return False
 
     def _head(self) -> Step[str]:
         start = self._cursor.position
@@ -132,17 +160,26 @@ class CallReader:
 
     def _name_in(self, head: str) -> Step[str]:
         cursor, name = self._cursor, ""
-        punctuation = {"_", "-", ".", *"".join(self.tools.schemas)}
         for part in _PLACEHOLDER.split(head):
             if part == NAME:
-                yield from cursor.take_while(str.isspace)
-                name = yield from cursor.take_while(lambda c: c.isalnum() or c in punctuation)
-                if not name:
-                    raise Mismatch
+                name = yield from self._name()
             elif part == CALL_ID:
                 yield from cursor.take_while(str.isalnum)
             else:
                 yield from cursor.expect(part)
+        return name
+
+    def _name(self) -> Step[str]:
+        cursor, schemas, name = self._cursor, self.tools.schemas, ""
+        punctuation = {"_", "-", ".", *"".join(schemas)}
+        yield from cursor.take_while(str.isspace)
+        while (character := (yield from cursor.peek())).isalnum() or character in punctuation:
+            cursor.position += 1
+            name += character
+            # This cannot wait for the name's end, or a grammar would come too late.
+            self.in_doubt = self.in_doubt and name not in schemas
+        if not name:
+            raise Mismatch
         return name
 
     def _add_arguments(self, text: str) -> None:

@@ -20,6 +20,8 @@ class Cursor:
         self.text = ""
         self.position = 0
         self.ended = False
+        self.in_string = False
+        """Inside an argument's text, which may quote any marker."""
 
     def forget(self) -> None:
         """Drop what has been read, so that a long text costs no more per piece."""
@@ -69,6 +71,16 @@ class Cursor:
         """Read white space, and say whether the text ends after it."""
         yield from self.take_while(str.isspace)
         return not (yield from self.peek())
+
+    def skip_past(self, literal: str) -> Step[bool]:
+        """Read up to the end of the next `literal`, and say whether there was one."""
+        while (found := self.text.find(literal, self.position)) < 0:
+            if self.ended:
+                return False
+            self.position = max(self.position, len(self.text) - len(literal))
+            yield
+        self.position = found + len(literal)
+        return True
 
     def put_back(self, text: str) -> None:
         self.text, self.position = text + self.text[self.position :], 0

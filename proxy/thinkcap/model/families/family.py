@@ -17,9 +17,11 @@ class Family:
     answers: tuple[str, ...] = ()
     """Markers that open the answer. We write the first."""
     ignored: tuple[str, ...] = ()
-    """Further markers that the client should not see."""
+    """Markers that may follow the answer, and that the client should not see."""
     signs: tuple[str, ...] = ()
     """What gives the family away in a template, where that is not its start and end."""
+    interleaves: bool = False
+    """The model may go back to thinking in the middle of its answer."""
 
     @property
     def start_marker(self) -> str:
@@ -83,7 +85,9 @@ _TABLE = (
             "<|channel|>final <|constrain|>json<|message|>",
         ),
     ),
-    Family("gemma4", "<|channel>thought\n", "\n<channel|>"),
+    Family(
+        "gemma4", "<|channel>thought\n", "\n<channel|>", ignored=("<channel|>",), interleaves=True
+    ),
     Family("ministral", "[THINK]", "[/THINK]"),
     Family("apertus", "<|inner_prefix|>", "<|inner_suffix|>"),
     Family(

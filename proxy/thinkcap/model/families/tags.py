@@ -1,25 +1,15 @@
 """Reads arguments that stand between tags, and passes them on as JSON while they arrive."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache
+import json
+from collections.abc import Sequence
 
-from thinkcap.model.families.arguments import Sink, dump, typed
+from thinkcap.model.families.arguments import NOT_A_STRING, Sink, as_json, dump
 from thinkcap.model.families.cursor import Cursor, Step
-from thinkcap.model.families.scanner import Scanner
+from thinkcap.model.families.values import Ending, ValueReader
 from thinkcap_backends.constraints.parameters import Parameter, Signature
 from thinkcap_backends.constraints.syntax import Tags
 
 _STRING = frozenset({"string"})
-
-
-@dataclass(frozen=True)
-class Ending:
-    """How to see that a call is over, in a value whose closing tag is missing."""
-
-    marks: tuple[str, ...]
-    """What the end may begin with."""
-    is_here: Callable[[], Step[bool]]
 
 
 class TagReader:
@@ -59,64 +49,38 @@ class TagReader:
         key = yield from cursor.take_while(lambda character: character not in (tags.value[0], "\n"))
         self._keys.add(key)
         self._narrow(key)
+        holds_text = any(parameter.holds_text for parameter in self._parameters(key))
         if tags.json_value and (yield from cursor.accept(tags.json_value)):
-            types: set[frozenset[str]] = {frozenset()}
+            types, holds_text = {NOT_A_STRING}, False
         else:
             yield from cursor.expect(tags.value)
             types = {_STRING} if tags.json_value else self._types(key)
         if tags.value.endswith("\n") and (yield from cursor.peek()) == "\n":
             cursor.position += 1
-        parts: list[str] = []
+        value = ValueReader(cursor, tags, self._ending, self._missing(), holds_text)
         if types == {_STRING} and not self._held:
-            yield from self._stream_string(key, parts)
+            self._begin(key, '"')
+            text = yield from value.read(lambda part: self._sink(dump(part)[1:-1]))
+            self._sink('"')
         else:
-            yield from self._text(key, parts.append)
+            text = yield from value.read(lambda _: None)
             if self._held or len(types) > 1:
-                self._held.append((key, "".join(parts)))
+                self._held.append((key, text))
             else:
-                self._emit(key, "".join(parts), types.pop())
-        self._narrow(key, "".join(parts))
+                self._emit(key, text, types.pop())
+        self._narrow(key, text)
 
-    def _stream_string(self, key: str, parts: list[str]) -> Step[None]:
-        def pass_on(text: str) -> None:
-            parts.append(text)
-            self._sink(dump(text)[1:-1])
+    def _missing(self) -> dict[str, bool]:
+        names = (name for each in self._all for name in each.named if name not in self._keys)
+        return {name: any(name in each.required for each in self._fitting) for name in names}
 
-        self._begin(key, '"')
-        yield from self._text(key, pass_on)
-        self._sink('"')
-
-    def _text(self, key: str, sink: Sink) -> Step[None]:
-        """Up to the closing tag or, if that is missing, to the next argument or the call's end."""
-        cursor, tags = self._cursor, self._tags
-        closers = (tags.end.strip(), tags.end.rstrip())
-        opening = tags.key.split()[0]
-        ends = _scanner(closers, (opening, *self._ending.marks))
-        while (end := (yield from cursor.stream_until(ends, sink))) not in closers:
-            cursor.put_back(end)
-            if end.lstrip() == opening:
-                over = self._is_next_argument(key)
-            else:
-                over = self._ending.is_here()
-            if (yield from cursor.looking_at(over)):
-                return
-            cursor.position += len(end)
-            sink(end)
-
-    def _is_next_argument(self, current: str) -> Step[bool]:
-        """Free text may quote the tag, so there it counts only for an argument not yet given."""
-        cursor, tags = self._cursor, self._tags
-        if not (yield from cursor.accept(tags.key)):
-            return False
-        key = yield from cursor.take_while(lambda character: character not in f"{tags.value[0]}<\n")
-        found = (signature.parameter(current) for signature in self._fitting)
-        due = key not in self._keys or not any(each.holds_text for each in found if each)
-        return due and any(key in signature.named for signature in self._all)
+    def _parameters(self, key: str) -> list[Parameter]:
+        """What each signature that still fits says of this argument. Otherwise it may be any."""
+        found = (signature.parameter(key) for signature in self._fitting)
+        return list(filter(None, found)) or [Parameter()]
 
     def _types(self, key: str) -> set[frozenset[str]]:
-        """What each signature that still fits says of this argument's type."""
-        found = (signature.parameter(key) for signature in self._fitting)
-        return {parameter.types for parameter in found if parameter} or {frozenset()}
+        return {parameter.types for parameter in self._parameters(key)}
 
     def _narrow(self, key: str, text: str | None = None) -> None:
         if len(self._fitting) > 1:
@@ -124,11 +88,11 @@ class TagReader:
             self._fitting = fitting or self._fitting
 
     def _emit(self, key: str, text: str, types: frozenset[str]) -> None:
-        value = typed(text, types)
-        found = filter(None, (signature.parameter(key) for signature in self._fitting))
+        value = as_json(text, types)
         # Under an enum of "1" and 2, a bare 1 is the string.
-        as_text = "string" in types and not any(parameter.allows(value) for parameter in found)
-        self._begin(key, dump(text if as_text else value))
+        if "string" in types and not any(_allows(each, value) for each in self._parameters(key)):
+            value = None
+        self._begin(key, value or dump(text))
 
     def _begin(self, key: str, value: str) -> None:
         self._sink(f"{self._lead}{dump(key)}: {value}")
@@ -138,10 +102,10 @@ class TagReader:
 def _fits(parameter: Parameter | None, text: str | None) -> bool:
     if parameter is None:
         return False
-    return text is None or any(map(parameter.allows, (text, typed(text, parameter.types))))
+    if text is None or parameter.allows(text):
+        return True
+    return _allows(parameter, as_json(text, parameter.types))
 
 
-@cache
-def _scanner(closers: tuple[str, ...], marks: tuple[str, ...]) -> Scanner:
-    """The line break before a mark belongs to the markup, as it would after a closing tag."""
-    return Scanner((*closers, *marks, *(f"\n{mark}" for mark in marks)))
+def _allows(parameter: Parameter, value: str | None) -> bool:
+    return value is not None and parameter.allows(json.loads(value))

@@ -14,7 +14,7 @@ from thinkcap.model.families.family import Family
 from thinkcap.model.markers import Zone
 from thinkcap.model.profile import Profile
 from thinkcap.model.prompt.fallback import render
-from thinkcap.model.prompt.guard import fragments
+from thinkcap.model.prompt.guard import fragments, joiner_for
 from thinkcap.model.prompt.memory import Memory, Recall
 from thinkcap_backends.constraints.syntax import HERMES, NAME
 from thinkcap_backends.errors import ContextExceeded, Rejected
@@ -50,6 +50,13 @@ class Prompt:
     expects_thought: bool = False
     recall: Recall | None = None
     warning: str | None = None
+    joiner: str | None = None
+    """In text mode, what keeps users' text from spelling special tokens."""
+
+    @property
+    def known(self) -> int:
+        """How many of its first tokens an earlier turn of the same cache scope had too."""
+        return len(self.recall.ids) if self.recall else 0
 
 
 @dataclass
@@ -64,10 +71,10 @@ class Prompts:
     """Builds the prompts for one engine, and remembers the ids that they were made of."""
 
     def __init__(
-        self, engine: Engine, profile: Profile, memory: Memory, lane: asyncio.Lock | None = None
+        self, engine: Engine, profile: Profile, memory: Memory, lane: asyncio.Lock
     ) -> None:
         """Large prompts take `lane` one at a time, because building one makes several copies."""
-        self._lane = lane or asyncio.Lock()
+        self._lane = lane
         self._engine = engine
         self._profile = profile
         self._memory = memory
@@ -146,9 +153,10 @@ class Prompts:
         text, zone, expects_thought = self._continue(text, begun, request.continues)
 
         if card.mode == "text":
-            ids = await self._tokenize(text, must_fit)
-            return Prompt(ids, zone, expects_thought, warning=rendered.warning)
-        scope = card.fingerprint + request.owner
+            joiner = joiner_for(text)
+            ids = await self._tokenize(joiner.join(fragments(text)) if joiner else text, must_fit)
+            return Prompt(ids, zone, expects_thought, warning=rendered.warning, joiner=joiner)
+        scope = card.fingerprint + request.cache_scope
         recall = self._memory.recall(scope, text, profile.guard, self._vocabulary)
         rest = await self._tokenize(recall.rest, must_fit)
         ids = [*self._vocabulary.prefix, *recall.ids, *rest]
@@ -159,7 +167,7 @@ class Prompts:
         messages = list(map(guard.message, request.messages))
         if traits.syntax is HERMES and not traits.renders_calls:
             messages = list(map(_with_calls_in_content, messages))
-        return Chat(messages, guard.value(request.tools), guard.value(dict(variables)))
+        return Chat(messages, guard.value(request.listed_tools), guard.value(dict(variables)))
 
     def _missing_switch(self, text: str) -> str:
         """Under `--no-jinja` llama-server leaves out the template's empty block of thinking.

@@ -71,10 +71,12 @@ def _as_text(messages: list[Json]) -> list[Json]:
 
 
 def _in_words(message: Json) -> Iterator[Json]:
-    role = "user" if message["role"] == "tool" else message["role"]
-    if message["role"] == "tool":
-        yield {"role": role, "content": "[The result of a call]"}
-    yield {"role": role, "content": message.get("content") or ""}
+    role, content = message["role"], message.get("content") or ""
+    if role == "tool":  # The user's own words may come next, in the same message.
+        parts = ("[The result of a call]", content, "[The end of the result]")
+        yield from ({"role": "user", "content": part} for part in parts)
+    else:
+        yield {"role": role, "content": content}
     for function in (call["function"] for call in message.get("tool_calls", ())):
         yield {"role": role, "content": f"[Called {function['name']} with {function['arguments']}]"}
 

@@ -16,6 +16,7 @@ from thinkcap_backends.leg import Json
 
 _BREAK = "\ufdd0\ufdd1"  # Unicode sets these two aside for a program's own use.
 _BREAKS = re.compile(f"{_BREAK}|{re.escape(json.dumps(_BREAK)[1:-1])}")
+_JOINERS = "\u2060\u2063\u2062\u2061\u2064"  # They are invisible, and have no width.
 
 
 class Guard:
@@ -66,6 +67,17 @@ class Guard:
 
 def fragments(text: str) -> list[str]:
     return _BREAKS.split(text)
+
+
+def joiner_for(text: str) -> str | None:
+    """What stands for the breaks where a server takes only text. None if there are no breaks.
+
+    It is a character that the text does not hold, so that each one in the reply is ours.
+    """
+    if not _BREAKS.search(text):
+        return None
+    unused = (each for each in _JOINERS if each not in text and f"\\u{ord(each):04x}" not in text)
+    return next(unused, _JOINERS[-1])
 
 
 def _by_initial(texts: Iterable[str]) -> dict[str, list[str]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from thinkcap.core.request import Aside, Request, is_aside
 from thinkcap_backends.leg import Json
@@ -24,6 +25,7 @@ def fitted(request: Request, card: ModelCard, appended_roles: Collection[str]) -
     if not request.messages:
         return request
     messages, unseen = _without_unseen_media(request.messages, card.senses)
+    messages = _with_results_after_their_calls(messages)
     if "system" not in appended_roles:
         messages = with_one_system_message(messages)
     if "user" not in appended_roles:
@@ -83,6 +85,36 @@ def with_one_system_message(messages: Iterable[Json]) -> list[Json]:
     return [joined(leading) | {"role": "system"}, *rest] if leading else rest
 
 
+def _with_results_after_their_calls(messages: Sequence[Json]) -> list[Json]:
+    """Most templates show no ids, so only its place ties a result to its call."""
+    ordered: list[Json] = []
+    calls: list[Json] = []
+    for is_reply, group in groupby(messages, lambda message: message["role"] == "assistant"):
+        run = list(group)
+        if is_reply:
+            calls = [call for message in run for call in message.get("tool_calls", ())]
+        ordered += run if is_reply else _in_the_order_of(calls, run)
+    return ordered
+
+
+def _in_the_order_of(calls: list[Json], run: list[Json]) -> list[Json]:
+    """What lies between two replies, with the results first, if their ids leave no doubt."""
+    places = {call.get("id"): place for place, call in enumerate(calls)}
+    results = [message for message in run if message["role"] == "tool"]
+    ids = {message.get("tool_call_id") for message in results}
+    if not results or len(places) < len(calls) or not ids <= places.keys():
+        return run
+    # A call that got no result would otherwise seem to have got the next one's.
+    skipped = calls[: max(places[each] for each in ids)]
+    results += [_no_result(call) for call in skipped if call.get("id") not in ids]
+    results.sort(key=lambda message: places[message.get("tool_call_id")])
+    return [*results, *(message for message in run if message["role"] != "tool")]
+
+
+def _no_result(call: Json) -> Json:
+    return {"role": "tool", "tool_call_id": call.get("id", ""), "content": _NO_RESULT}
+
+
 def _with_asides_in_results(messages: Sequence[Json]) -> list[Json]:
     """A user's message would make the template drop the tool loop's thinking, which is cached."""
     groups: list[list[Json]] = []
@@ -122,9 +154,15 @@ def _without_unseen_media(
     for index, message in enumerate(messages[:-1] if _ends_in_a_question(messages) else messages):
         if isinstance(content := message.get("content"), list):
             result[index] = type(message)(message, content=content_of(map(shown, content)))
-            if index and (messages[index - 1]["role"], message["role"]) == ("tool", "user"):
+            after_a_result = index and messages[index - 1]["role"] == "tool"
+            # With no words of its own, it only carries what the tool's message could not.
+            if after_a_result and message["role"] == "user" and not _has_words(content):
                 result[index] = Aside(result[index])
     return result, list(unseen)
+
+
+def _has_words(parts: list[Json]) -> bool:
+    return any(part["type"] == "text" and str(part["text"]).strip() for part in parts)
 
 
 def _ends_in_a_question(messages: Sequence[Json]) -> bool:
@@ -141,8 +179,4 @@ def _with_a_usable_ending(messages: list[Json]) -> list[Json]:
     if start == len(messages):
         return messages
     last = joined(messages[start:], separator="")  # Each one continued the one before it.
-    results = [
-        {"role": "tool", "tool_call_id": call.get("id", ""), "content": _NO_RESULT}
-        for call in last.get("tool_calls", ())
-    ]
-    return [*messages[:start], last, *results]
+    return [*messages[:start], last, *map(_no_result, last.get("tool_calls", ()))]

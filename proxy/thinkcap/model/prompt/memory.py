@@ -40,7 +40,7 @@ class Memory:
         self._free = capacity
 
     def recall(self, scope: str, text: str, guard: Guard, vocabulary: Vocabulary) -> Recall:
-        """`scope` keeps owners and models apart."""
+        """`scope` keeps keys and models apart."""
         digest, start = _chain(b"", scope), 0
         ids: list[int] = []
         opener: list[int] = []

@@ -1,6 +1,6 @@
-"""A thought as `encrypted_content`, which is all that some clients send back of it.
+"""A thought as `encrypted_content` or a `signature`, which is all that some clients send back.
 
-It is only encoded. The client has been shown the same text, so there is nothing to hide.
+It is only encoded. The client could have asked for the same text, so there is nothing to hide.
 """
 
 import base64
