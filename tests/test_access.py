@@ -8,6 +8,7 @@ from tests.engines import wait_for
 from tests.scripts import long_thought, thinks, words
 from tests.test_live_cut import endless
 
+IN_A_CONTAINER = ["--host", "0.0.0.0"]
 BROWSER = {"User-Agent": "Mozilla/5.0"}
 
 
@@ -64,6 +65,10 @@ def test_web_origins(serve_one):
         ([], BROWSER | {"Host": "localhost:8090"}, 200),
         ([], {"Host": "llm.example"}, 200),  # a program behind nginx
         (["--allow-host", "llm.example"], BROWSER | {"Host": "LLM.example:443"}, 200),
+        (IN_A_CONTAINER, {"Host": "rebound.example", "Origin": "http://rebound.example"}, 403),
+        (IN_A_CONTAINER, BROWSER | {"Host": "thinkcap:8090"}, 200),
+        (IN_A_CONTAINER, BROWSER | {"Host": "192.168.1.7:8090"}, 200),
+        (IN_A_CONTAINER, {"Host": "thinkcap.default.svc.cluster.example"}, 200),
         (["--api-key", "k"], BROWSER | {"Host": "llm.example", "x-api-key": "k"}, 200),
     ],
 )

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests import engines
-from tests.puppet import CONTROL, MARKERS, TEMPLATE
+from tests.puppet import CONTROL, EOS, MARKERS, TEMPLATE
 from tests.rig import Proxy
 from tests.scripts import REPLY, WEATHER, long_thought, text, words
 from tests.test_budget import CLOSING
@@ -36,6 +36,17 @@ def test_the_budget_holds_and_an_answer_follows(server, enter, template):
     assert (result.thought, result.answer) == (text(words(120, emoji_every=50)) + CLOSING, REPLY)
     assert (result.thinking, result.report["mode"], result.report["read"]) == (120, "text", None)
     assert proxy.pool.members[0].engine.card.context == 4096
+
+
+def test_a_marker_that_the_model_copies_from_the_prompt_comes_back_as_it_was(
+    model, enter, template
+):
+    script = long_thought(3, answer=["Use", " <\u2060", "think>", " there", EOS])
+    server = enter(engines.python_server(model(script)))
+    proxy = enter(Proxy("--upstream", server.url, "--chat-template", template, "--ctx-size", 4096))
+    code = [{"role": "user", "content": "Mend this: text.split('<think>')"}]
+    assert proxy.ask(messages=code).answer == "Use <think> there"
+    assert proxy.ask().answer == "Use <\u2060think> there"  # Here it is the model's own.
 
 
 def test_counting_with_a_tokenizer_and_the_template_beside_it(server, enter, template, proxy):

@@ -27,6 +27,21 @@ def test_flags_beat_the_environment_which_beats_the_file(config):
 
 
 @pytest.mark.parametrize(
+    ("file", "flags", "loop"),
+    [
+        ("", [], True),
+        ('loop = "ALL"', [], "all"),
+        ("no_loop = true", [], False),
+        ("no_loop = true", ["--loop", "all"], "all"),
+        ('loop = "all"', ["--no-loop"], False),
+        ('loop = "all"\n[models.m]\nloop = false', [], False),
+    ],
+)
+def test_which_loops_are_ended(config, file, flags, loop):
+    assert terms_for(Request(), settings_from(*config(file), *flags), "m").loop == loop
+
+
+@pytest.mark.parametrize(
     "url", ["host:8080", "http://host:8080/", "HTTP://host:8080/v1", "host:8080/v1/"]
 )
 def test_upstream_addresses(url):

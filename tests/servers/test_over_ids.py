@@ -18,6 +18,7 @@ from tests.servers.scripts import SIGN, SPLIT, THOUGHT
 from tests.servers.test_all import FORMAT, is_a_verdict, letters
 from tests.test_budget import CLOSING
 from tests.test_confidence import ASKED
+from tests.test_keys import TEAM, key
 from thinkcap.commands.cli import main
 from thinkcap_backends.errors import Rejected
 from thinkcap_backends.http import Http
@@ -50,6 +51,18 @@ def test_the_next_turn_finds_the_last_in_the_cache(over_ids):
     over_ids.ask(0, messages=long[:1])
     later = over_ids.ask(0, messages=[*long, *ask("Fourth")])
     assert later.usage.prompt_tokens_details.cached_tokens >= 600 - over_ids.upstream.block
+
+
+def test_one_key_does_not_find_anothers_prompt_in_the_cache(over_ids, before, config):
+    proxy = before(over_ids.upstream, *config(TEAM))
+
+    def cached(name):
+        body = {"messages": ask("Salted " * 100), "thinking_budget": 0}
+        return proxy.post("/v1/chat/completions", body, headers=key(name)).json["usage"][
+            "prompt_tokens_details"
+        ]["cached_tokens"]
+
+    assert [cached(name) > 0 for name in ("ann", "bob", "ann")] == [False, False, True]
 
 
 def test_ignore_eos_makes_a_reply_as_long_as_it_may_be(over_ids):
