@@ -187,6 +187,7 @@ def test_a_value_may_quote_its_closing_tag_and_the_tag_of_a_later_argument(judge
         f"a\n{closer}\nb",
         f"a\n{tags.key}name{tags.value}b",
         f"a\n{tags.key}depth{tags.value}3",
+        f"a{closer}{tags.key}depth{tags.value}3 and {closer}<b>",
     ):
         arguments = {"path": path, "name": "7", "limit": 2}
         check(judge, name, FIND, call(name, arguments), arguments)
@@ -255,3 +256,16 @@ def test_a_real_engine_quotes_a_closing_tag_in_an_argument(serve, templates):
     offered = {"type": "function", "function": {"name": "run", "parameters": tool(path=TEXT)}}
     [(_, arguments)] = serve(script).stream(tools=[offered]).calls
     assert json.loads(arguments) == {"path": text(quoted)}
+
+
+def test_the_start_of_a_calls_head_in_mid_line_is_text(templates):
+    said = ["It writes ", "<function=", "weather>", "\n</function>", " here."]
+    stage = toy_for(templates["Qwen3-Coder"]).turn(tools=[WEATHER]).play([*said, END])
+    assert (stage.answer, stage.calls) == ("".join(said), [])
+
+
+def test_an_answer_has_begun_with_its_familys_own_marker(templates):
+    start, end = "<|START_THINKING|>", "<|END_THINKING|>"
+    engine = toy_for(templates["CohereForAI-c4ai-command-r7b-12-2024-tool_use"])
+    script = [start, "a", end, "<|START_RESPONSE|>", start, " opens a thought.", END]
+    assert engine.turn().play(script).answer == f"{start} opens a thought."

@@ -89,7 +89,7 @@ class _Tagged:
         return self._values.rule({"anyOf": [choice for choice in others if choice["type"]]})
 
     def _string(self, schema: Json) -> str:
-        tags, closer = self._tags, self._tags.end.rstrip()
+        tags = self._tags
         if "enum" in schema:
             text = listed.rule(self._grammar, schema, listed.if_string)
         else:
@@ -97,7 +97,7 @@ class _Tagged:
         if text:
             return f"{loose(tags.value)} {text} {self._end}"
         # The text may quote its closing tag, which ends it only where another tag follows.
-        text = self._grammar.without((f"{closer}<", f"{closer}\n<"))
+        text = self._grammar.without((f"{tags.end}<",))
         return f"{loose(tags.value.rstrip())} {text} {self._end}"
 
 

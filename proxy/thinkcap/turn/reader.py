@@ -284,6 +284,12 @@ class Reader:
             quoted = self.call.in_string
         elif self.zone is Zone.THOUGHT:
             quoted = role is Role.START and not self._after_marker
+        elif (
+            self.zone is Zone.ANSWER
+            and self._tools
+            and spell(marker) == self._tools.syntax.stand_in
+        ):
+            quoted = not answer.is_at_a_break(blank)
         elif self.zone is not Zone.ANSWER or not self._answering or not family:
             quoted = False
         elif role is Role.START:
@@ -328,6 +334,7 @@ class Reader:
             self._enter(Zone.THOUGHT)
         elif role is Role.ANSWER:
             self._enter(Zone.ANSWER)
+            self._answering = self._answering or not self._markers.channels
         elif role is Role.END and (thinking or self._markers.channels):
             if thinking:
                 self._closed_by = "us" if self._writing else "model"

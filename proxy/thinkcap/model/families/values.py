@@ -67,7 +67,7 @@ class ValueReader:
         cursor.position += len(mark) if closed else 0
         if closed and not self.holds_text:
             return True
-        if mark == self._closers[0]:
+        if mark == self._closers[0] and (yield from self._is_spaced()):
             return (yield from self._syntax_goes_on())
         # From here on the model has either slipped or is quoting, and quoting comes first.
         if not (yield from cursor.accept(self.tags.key)):
@@ -77,6 +77,11 @@ class ValueReader:
         name = yield from self._name()
         return name in self.missing and (yield from self._is_left_open(name))
 
+    def _is_spaced(self) -> Step[bool]:
+        """Whether white space follows a closing tag, where the template writes some."""
+        character = yield from self.cursor.peek()
+        return self.tags.end == self._closers[0] or not character.strip()
+
     def _syntax_goes_on(self) -> Step[bool]:
         marks = (self.tags.key, *self.ending.marks)
         return (yield from self.cursor.accept_any(marks)) or (yield from self.cursor.at_end())
@@ -85,7 +90,8 @@ class ValueReader:
         """Whether the call would not be whole if this tag of `name` were only a quotation."""
         cursor = self.cursor
         while (yield from cursor.skip_past(self._closers[0])):
-            if not (yield from cursor.looking_at(self._syntax_goes_on())):
+            spaced = yield from self._is_spaced()
+            if not (spaced and (yield from cursor.looking_at(self._syntax_goes_on()))):
                 continue
             if not self.missing[name]:
                 return False
