@@ -128,6 +128,19 @@ def test_a_deferred_tool_is_shown_where_it_was_found(qwen):
     assert all(detail in after.removeprefix(before) for detail in ("Fog", "Rome"))
 
 
+def test_claude_codes_note_beside_a_found_tool_keeps_the_tool_loop_going(qwen):
+    def prompt(found):
+        call, result = used(found)
+        call["content"].insert(0, item("thinking", thinking="Hm"))
+        result["content"].append(part("Tool loaded."))
+        body = {"messages": [*QUESTION, call, result], "tools": [SEARCH, FOUND]}
+        return prompt_of(qwen, messages.read, body)[0]
+
+    after_a_search = prompt(item("tool_reference", tool_name="weather"))
+    assert "<think>\nHm" in after_a_search and "Tool loaded." in after_a_search
+    assert "user\nTool loaded." in prompt(part("Cold"))  # Anywhere else, a user has said it.
+
+
 def test_one_that_only_a_hosted_search_could_find_is_listed_from_the_start(qwen):
     hosted = {"type": "tool_search_tool_regex_20251119", "name": "tool_search_tool_regex"}
     assert "Fog" in prompt_of(qwen, messages.read, ASK | {"tools": [hosted, SEARCH, FOUND]})[0]

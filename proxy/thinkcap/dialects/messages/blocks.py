@@ -15,6 +15,8 @@ from thinkcap.dialects.wire import FAIL_FAST, TextAsParts, Wire
 
 # Claude Code opens its system prompt with this, and changes it each time, which spoils any cache.
 _BILLING_HEADER = "x-anthropic-billing-header:"
+# It puts this beside the result of a tool search. As the user's, it would end the tool loop.
+_TOOL_LOADED = "Tool loaded."
 _Kind = Literal["text", "image", "document", "thinking", "tool_use", "tool_result"]
 
 
@@ -69,8 +71,18 @@ def transcribe(
         for change in changes:
             tools.change(change)
         parts = [] if message.role == "assistant" else list(_parts(blocks, tools))
+        if any(block.type == "tool_reference" for result in results for block in result.content):
+            parts = _without_notes(transcript, parts)
         if any(parts) or not (results or changes or message.role == "assistant"):
             transcript.say(message.role, parts)
+
+
+def _without_notes(transcript: Transcript, parts: list[Part]) -> list[Part]:
+    """Pass the client's own note on a search on as a reminder."""
+    notes = [part for part in parts if isinstance(part, str) and part.strip() == _TOOL_LOADED]
+    if notes:
+        transcript.say("system", notes)
+    return [part for part in parts if part not in notes]
 
 
 def _changes_in(block: _Block | Foreign) -> list[Any]:
