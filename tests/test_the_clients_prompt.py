@@ -133,8 +133,7 @@ def test_claude_codes_note_beside_a_found_tool_keeps_the_tool_loop_going(qwen):
         call, result = used(found)
         call["content"].insert(0, item("thinking", thinking="Hm"))
         result["content"].append(part("Tool loaded."))
-        body = {"messages": [*QUESTION, call, result], "tools": [SEARCH, FOUND]}
-        return prompt_of(qwen, messages.read, body)[0]
+        return shown(qwen, MESSAGES, [*QUESTION, call, result], tools=[SEARCH, FOUND])[0]
 
     after_a_search = prompt(item("tool_reference", tool_name="weather"))
     assert "<think>\nHm" in after_a_search and "Tool loaded." in after_a_search
