@@ -32,8 +32,16 @@ CONVERSATIONS = {
     "two people": workloads.two_people,
     "agent": workloads.agent,
     "one document": workloads.one_document,
+    "four choices": workloads.four_choices,
 }
-BURSTS = {"burst at 256": (256, 0.9), "burst at 20": (20, 0.5)}
+ONE_SYSTEM_PROMPT = {"each": 2, "opening": [workloads.system(500)]}
+BURSTS = {
+    "burst at 256": partial(workloads.burst, budget=256),
+    "burst at 20": partial(workloads.burst, budget=20),
+    "one system prompt at 256": partial(workloads.burst, budget=256, **ONE_SYSTEM_PROMPT),
+    "one system prompt at 20": partial(workloads.burst, budget=20, **ONE_SYSTEM_PROMPT),
+}
+LEAST_TOKENS_A_STEP, MOST_STEPS = 0.9, 1.1
 COLUMNS = (
     "Workload | Model | Server | Read alone | Read through | Allowed | Loads | Steps | "
     "Tokens a step | Failures | "
@@ -80,17 +88,16 @@ def swap(folder, through):
         return Figures(loads=router.loads, failures=arm.failures)
 
 
-def is_slower(alone, through, least_ratio):
-    if least_ratio:
-        return through.per_step < least_ratio * alone.per_step
-    # A conversation has no batches to fill, and may take a step for each token that it may read.
-    return through.steps > alone.steps + through.allowance
+def is_slower(alone, through, is_burst):
+    if is_burst:
+        return through.per_step < LEAST_TOKENS_A_STEP * alone.per_step
+    return through.steps > MOST_STEPS * alone.steps
 
 
-def report(labels, alone, through, least_ratio=None):
+def report(labels, alone, through, is_burst=False):
     worse = (
         through.read > alone.read + through.allowance
-        or is_slower(alone, through, least_ratio)
+        or is_slower(alone, through, is_burst)
         or through.loads > alone.loads
         or through.failures > alone.failures
     )
@@ -108,23 +115,23 @@ def report(labels, alone, through, least_ratio=None):
     return worse
 
 
-def rows(folder, wanted):
+def rows(folder, wanted, ballast):
     for kind, arch in MODELS.items():
         answers, calls = folder / "answers" / f"{kind}.gguf", folder / f"{kind}.gguf"
         answers.parent.mkdir(exist_ok=True)
-        write_workload_puppet(answers, arch)
-        write_workload_puppet(calls, arch, calls=True)
+        write_workload_puppet(answers, arch, ballast=ballast)
+        write_workload_puppet(calls, arch, calls=True, ballast=ballast)
         for setup, options in SERVERS.items():
             flags = SPECULATION if setup == "speculative" else ()
             for name in (*CONVERSATIONS, *BURSTS):
                 if not all(word in (name, kind, setup) for word in wanted):
                     continue
-                budget, ratio = BURSTS.get(name, (None, None))
-                workload = CONVERSATIONS.get(name) or partial(workloads.burst, budget=budget)
+                workload = (CONVERSATIONS | BURSTS)[name]
+                slots = 32 if name in BURSTS else 4 if name == "four choices" else 2
                 model = calls if name == "agent" else answers
-                server = partial(llama_server, model, *flags, **options(32 if budget else 2))
+                server = partial(llama_server, model, *flags, **options(slots))
                 arms = [play(workload, server(), through) for through in (False, True)]
-                yield report((name, kind, setup), *arms, ratio)
+                yield report((name, kind, setup), *arms, name in BURSTS)
     if set(wanted) <= {"router"}:
         arms = [swap(folder / "answers", through) for through in (False, True)]
         yield report(("two models at once", "both", "router"), *arms)
@@ -133,10 +140,11 @@ def rows(folder, wanted):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="a workload, a model or a server, as in the table")
-    wanted = parser.parse_args().only
+    parser.add_argument("--ballast", type=int, default=0, help="10000 makes a step take 8 ms or so")
+    options = parser.parse_args()
     print(f"| {COLUMNS}|\n|{' --- |' * 11}")
     with tempfile.TemporaryDirectory() as folder:
-        return any(list(rows(Path(folder), wanted)))
+        return any(list(rows(Path(folder), options.only, options.ballast)))
 
 
 if __name__ == "__main__":

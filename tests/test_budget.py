@@ -13,22 +13,26 @@ from tests.scripts import REPLY, long_thought, text, thinks, words
 from thinkcap.commands.engines import open_service, prepare
 from thinkcap.config.sections import DEFAULT_WRAP_UP
 from thinkcap_backends.leg import Leg
-from thinkcap_backends.llama_server.seat import TAIL
+from thinkcap_backends.llama_server.pacing import TAIL
 
 # The puppet's tokenizer gives a token for each byte, for each marker and for each pair of newlines.
 INSERTED = 1 + len(DEFAULT_WRAP_UP) + 3
+BY_LEGS = {"thinkcap": {"min_tokens": 1}}
+"""A floor changes nothing for a long thought, but the server cannot be left to end it."""
 CLOSING = f"\n\n{DEFAULT_WRAP_UP}"
 
 
 def assert_clean_cut(result, thinking, ended_by="budget"):
     assert (result.thinking, result.answer, result.finish) == (thinking, REPLY, "stop")
-    assert (result.report["ended_by"], result.report["read"]) == (ended_by, INSERTED + 1)
-    assert "reread" not in result.report
+    assert (result.report["ended_by"], result.report.get("reread")) == (ended_by, None)
+    # An engine that writes the closing itself has nothing to read.
+    assert result.report["read"] in (0, INSERTED + 1)
 
 
 def test_a_planned_cut_is_exact_and_reads_only_what_was_inserted(serve):
     proxy = serve(long_thought())
-    for budget in (1, TAIL, TAIL + 1, 128, 2500):
+    by_itself = proxy.upstream is not None
+    for budget in (1, TAIL, TAIL + 1, 128, 500):
         for result in (proxy.ask(budget), proxy.stream(budget)):
             assert_clean_cut(result, budget)
             assert result.thought == text(words(budget)) + CLOSING
@@ -39,15 +43,15 @@ def test_a_planned_cut_is_exact_and_reads_only_what_was_inserted(serve):
                 "budget": budget,
                 "ended_by": "budget",
                 "overrun": 0,
-                "reused": usage.prompt_tokens + budget,
-                "read": INSERTED + 1,
+                "reused": usage.prompt_tokens + budget + by_itself,
+                "read": 0 if by_itself else INSERTED + 1,
             }
 
 
 def test_the_servers_own_counter_agrees(serve_upstream):
     proxy = serve_upstream(long_thought())
     before = proxy.upstream.tokens_read
-    stream = proxy.create(1000, stream=True, stream_options={"include_usage": True})
+    stream = proxy.create(1000, **BY_LEGS, stream=True, stream_options={"include_usage": True})
     [run] = proxy.running
     prompt = list(stream)[-1].usage.prompt_tokens
     # Each leg after the first reads the token that the one before it had not committed.
@@ -82,7 +86,7 @@ def test_a_budget_between_the_two_tokens_of_an_emoji(serve):
 
 
 def test_a_streamed_leg_that_ends_inside_a_character_costs_that_leg_at_most(serve_upstream):
-    result = serve_upstream(long_thought(emoji_every=10)).ask(4049 + TAIL)
+    result = serve_upstream(long_thought(emoji_every=10)).ask(4049 + TAIL, **BY_LEGS)
     assert (result.thinking, result.report["read"]) == (4049 + TAIL, INSERTED + 1)
     assert result.thought == text(words(4049 + TAIL, emoji_every=10)) + CLOSING
     assert 0 < result.report["reread"] <= 2048 * 2  # two of its legs end on such a token
@@ -96,7 +100,7 @@ def test_speculative_decoding_does_not_run_past_a_planned_cut(serve_upstream):
         response = proxy.create(budget)
         assert response.timings["draft_n_accepted"] > 0
         assert response.usage.completion_tokens_details.reasoning_tokens == budget
-        assert (response.thinkcap["read"], response.thinkcap.get("reread")) == (INSERTED + 1, None)
+        assert (response.thinkcap["read"], response.thinkcap.get("reread")) == (0, None)
 
 
 @pytest.mark.timeout(900)

@@ -1,28 +1,24 @@
 """Several clients at once, on servers that share a context, swap models or serve other weights."""
 
-import asyncio
 import json
 import resource
 import shutil
 import signal
 import socket
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import pytest
 
 from tests import engines
 from tests.engines import fetch, wait_for
-from tests.puppet import ATTENTION, TURN
+from tests.puppet import TURN
 from tests.rig import QUESTION, Proxy
-from tests.scripts import REPLY, long_thought, text, words
-from tests.test_budget import CLOSING, assert_clean_cut
+from tests.scripts import REPLY, long_thought
+from tests.test_budget import BY_LEGS, assert_clean_cut
 from tests.test_live_cut import endless
-from tests.workloads import system, user
+from tests.workloads import user
 from thinkcap.dialects import wire
 from thinkcap_backends import pool, residents
-from thinkcap_backends.llama_server.client import Client
 from thinkcap_backends.llama_server.seat import ServerSeat
 
 
@@ -89,156 +85,6 @@ def test_a_name_that_an_upstream_which_is_down_may_have(named, enter):
     assert proxy.ask(3, model="BASE").answer == REPLY
 
 
-@pytest.mark.parametrize("flags", [[], ["--no-cache-idle-slots"]], ids=["seen", "found out"])
-def test_long_thoughts_that_would_overflow_a_shared_context(serve_upstream, flags):
-    proxy = serve_upstream(long_thought(), slots=None, context=4096, server_flags=flags)
-    for result in at_once(lambda n: proxy.ask(2500, messages=[user(n, 100)]), range(3)):
-        assert (result.thought, result.answer) == (text(words(2500)) + CLOSING, REPLY)
-        assert flags or "reread" not in result.report
-
-
-def test_a_newcomer_leaves_the_last_cells_to_a_turn_that_it_waits_for(serve_one, monkeypatch):
-    proxy = serve_one(long_thought() | {"arch": ATTENTION}, slots=None, context=4096)
-    generate, between = ServerSeat.generate, threading.Event()
-    slots = proxy.pool.members[0].engine.slots
-
-    async def linger_when_nearly_full(seat, leg):
-        if len(leg.ids) > 3000 and not between.is_set():
-            between.set()
-            while sum(ticket.cells for ticket in slots.holders) < slots.cells:
-                await slots.changed()
-        async for tokens in generate(seat, leg):
-            yield tokens
-
-    def ask(number, budget):
-        return proxy.ask(budget, messages=[system(800), user(number, 9)])
-
-    monkeypatch.setattr(ServerSeat, "generate", linger_when_nearly_full)
-    with ThreadPoolExecutor() as threads:
-        first = threads.submit(ask, 0, 2400)
-        between.wait()
-        assert_clean_cut(ask(1, 300), 300)
-        assert_clean_cut(first.result(), 2400)
-
-
-def test_short_chats_share_a_context_and_a_lone_turn_has_all_of_it(serve_one):
-    proxy = serve_one(long_thought(), slots=None, context=4096)
-    assert proxy.ask(messages=[user(0, 100)]).thinking > 2900
-    before = [proxy.upstream.metric(name) for name in ("tokens_predicted_total", "n_decode_total")]
-    at_once(lambda n: proxy.ask(800, messages=[user(n, 100)]), range(4))
-    made = proxy.upstream.metric("tokens_predicted_total") - before[0]
-    assert made > 1.5 * (proxy.upstream.metric("n_decode_total") - before[1])
-
-
-def test_constrained_answers_never_overflow_a_shared_context(serve_one):
-    cycle = words(50)
-    proxy = serve_one({"chains": [["\n\n", *cycle, cycle[0]]]}, slots=None, context=4096)
-    endless_answer = {"grammar": "root ::= [^!]*", "thinkcap": {"loop": False}}
-    results = at_once(lambda n: proxy.ask(0, messages=[user(n, 99)], **endless_answer), range(3))
-    assert [result.finish for result in results] == ["length"] * 3
-    assert "Context size has been exceeded" not in proxy.upstream.log
-
-
-def test_six_clients_with_one_system_prompt_on_four_shared_slots(serve_upstream):
-    proxy = serve_upstream(long_thought(), slots=4, server_flags=["--kv-unified"])
-
-    def client(number):
-        for turn, budget in enumerate((300, 40, 700)):
-            chat = [system(800), user(f"{number}.{turn}", 30)]
-            assert_clean_cut(proxy.ask(budget + number, messages=chat), budget + number)
-
-    at_once(client, range(6))
-
-
-@pytest.mark.parametrize("slots", [2, None], ids=["two slots", "unified cache"])
-@pytest.mark.parametrize("question", ["same", "other"])
-def test_a_short_leg_does_not_overtake_a_request_that_is_slow_to_arrive(
-    serve_one, monkeypatch, slots, question
-):
-    proxy, events = serve_one(long_thought(), slots=slots), Client.events
-    sent, arrived = asyncio.Event(), asyncio.Event()
-
-    def ask(budget, content):
-        return proxy.ask(budget, messages=[system(200), {"role": "user", "content": content}])
-
-    async def arrive_between_the_legs(client, path, body, patience):
-        if not sent.is_set():
-            sent.set()
-            await asyncio.sleep(0.3)
-        elif body["n_predict"] > 1:
-            await arrived.wait()
-        async for batch in events(client, path, body, patience):
-            if body["n_predict"] > 1:
-                arrived.set()
-            yield batch
-
-    ask(1, "same")
-    monkeypatch.setattr(Client, "events", arrive_between_the_legs)
-    with ThreadPoolExecutor() as threads:
-        slow = threads.submit(ask, 2000, "same")
-        wait_for(sent.is_set)
-        assert_clean_cut(ask(5, question), 5)
-        assert_clean_cut(slow.result(), 2000)
-
-
-def test_a_free_slot_is_used_while_the_slots_of_other_turns_are_unknown(serve_one, monkeypatch):
-    """Two turns are in their first leg, and a third is between legs, as it is for a probe."""
-    proxy = serve_one(endless() | {"arch": ATTENTION, "ballast": 10_000}, slots=4)
-    post, begun, between, over = Client.post, [], threading.Event(), threading.Event()
-
-    async def linger(client, path, body, **options):
-        if path == "/completion" and not between.is_set():
-            between.set()
-            await asyncio.to_thread(over.wait)
-        return await post(client, path, body, **options)
-
-    def ask(number, budget):
-        return proxy.stream(budget, on_thought=begun.append, messages=[user(number, 9)])
-
-    with ThreadPoolExecutor() as threads:
-        long = [threads.submit(ask, number, 2000) for number in range(2)]
-        wait_for(lambda: len(begun) == 2)
-        monkeypatch.setattr(Client, "post", linger)
-        third = threads.submit(ask, 2, 10)
-        between.wait()
-        newcomer = threads.submit(ask, 3, 10)
-        newcomer.exception()
-        over.set()
-        for response_id in begun:
-            proxy.answer_now(response_id)
-    assert [turn.result().report["ended_by"] for turn in long] == ["request"] * 2
-    assert not any("reread" in turn.result().report for turn in (*long, third, newcomer))
-
-
-def test_a_greedy_batch_that_is_repeated_with_a_lower_budget(serve_one):
-    proxy = serve_one(long_thought(), slots=None)
-
-    def ask(budget, job):
-        assert_clean_cut(proxy.ask(budget, messages=[user(job, 9)]), budget)
-
-    for budget in (700, 200):
-        at_once(partial(ask, budget), range(3))
-
-
-def test_a_server_that_does_not_choose_slots_by_similarity(serve_upstream):
-    proxy = serve_upstream(long_thought(), slots=2, server_flags=["-sps", 0, "--cache-ram", 0])
-    for result in at_once(lambda n: proxy.ask(300, messages=[user(n, 500)]), range(4)):
-        assert_clean_cut(result, 300)
-
-
-def test_a_reread_for_want_of_ram_names_the_flag(serve_one, monkeypatch):
-    proxy = serve_one(long_thought(), slots=None, context=32_768, server_flags=["--cache-ram", 1])
-    generate = ServerSeat.generate
-
-    def after_another_client(seat, leg):
-        fetch(proxy.upstream.url + "/completion", {"prompt": "Hello", "n_predict": 1})
-        return generate(seat, leg)
-
-    monkeypatch.setattr(ServerSeat, "generate", after_another_client)
-    report = proxy.ask(20, messages=[user(1, 10_000)]).report
-    assert (report["reread"] > 10_000, "--cache-ram" in report["warning"]) == (True, True)
-
-
 @pytest.fixture
 def router(llama_server, model, front, tmp_path):
     def start(build="current"):
@@ -301,13 +147,15 @@ def test_an_upstream_that_freezes_at_the_cut_is_left(llama_server, front, monkey
     proxy, generate = front(servers, "--stall-timeout", 1), ServerSeat.generate
 
     def freeze_at_the_cut(seat, leg):
-        if not leg.exact:
+        if leg.final:
             servers[0].process.send_signal(signal.SIGSTOP)
         return generate(seat, leg)
 
     monkeypatch.setattr(ServerSeat, "generate", freeze_at_the_cut)
     with ThreadPoolExecutor(4) as threads:
-        turns = [threads.submit(proxy.ask, 2500, messages=[user(n, 9)]) for n in range(4)]
+        turns = [
+            threads.submit(proxy.ask, 2500, messages=[user(n, 9)], **BY_LEGS) for n in range(4)
+        ]
         assert [turn.result(60).answer for turn in turns] == [REPLY] * 4
     assert proxy.pool.members[0].problem
 

@@ -120,7 +120,7 @@ def test_a_thought_without_paragraphs_takes_few_legs_and_no_probe():
 
 def test_scarce_probes_are_spread_over_a_long_thought():
     stage, pieces, places = toy().turn("auto"), iter(whole(20_000)), []
-    while stage.turn.allow_probes(6 - len(places)) or (stage.next() is not None and stage.leg):
+    while stage.turn.allow(6 - len(places)) or (stage.next() is not None and stage.leg):
         if stage.leg.aside:
             places.append(stage.turn.thought_tokens)
             stage.answers_probe(*UNSURE)

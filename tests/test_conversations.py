@@ -7,9 +7,10 @@ from tests.conftest import BUILDS
 from tests.puppet import ATTENTION, HYBRID, SLIDING, TURN
 from tests.rig import Proxy
 from tests.scripts import WEATHER, long_thought, words
+from tests.test_budget import BY_LEGS
 from tests.workloads import Arm, system, user
 from thinkcap.commands.cli import main
-from thinkcap_backends.llama_server import seat
+from thinkcap_backends.llama_server import pacing
 
 SPECULATION = ("--spec-type", "ngram-simple")
 SERVERS = {"default": (None,), "-np": (2,), "speculative": (None, *SPECULATION)}
@@ -62,14 +63,14 @@ def test_a_server_with_a_projector(compare, qwen, with_projector, name, build):
     compare(getattr(workloads, name), qwen(), None, *with_projector, build=build)
 
 
-def test_a_draft_that_runs_past_a_calls_opener_costs_that_leg_and_is_reported(serve_one, qwen):
+def test_under_speculation_a_call_costs_no_reread(serve_one, qwen):
     proxy = serve_one(qwen(calls=True, thought=40), server_flags=SPECULATION)
     chat = [user("task", 100)]
     for _ in range(3):
         reply = proxy.chat(messages=chat, tools=[WEATHER], temperature=0).json
         result = {"role": "tool", "tool_call_id": "x", "content": "Cold"}
         chat += [reply["choices"][0]["message"], result]
-    assert 0 < reply["thinkcap"]["reread"] <= 4 + 40 + 3
+        assert "reread" not in reply["thinkcap"]
 
 
 def uncached(proxy, *messages, **fields):
@@ -123,9 +124,9 @@ def test_a_restarted_proxy_does_not_roll_a_tool_loop_back(llama_server, qwen):
 
 def test_many_short_legs_leave_the_prompts_checkpoints(serve_one, monkeypatch):
     """As on a model so slow that every leg would have eight tokens, if checkpoints were free."""
-    monkeypatch.setattr(seat, "HURRIED_SECONDS", 0)
+    monkeypatch.setattr(pacing, "_WORTH_WAITING_SECONDS", 0)
     proxy = serve_one(long_thought(), server_flags=SPECULATION)
-    stream = proxy.create(3000, stream=True, messages=[system(2000), user(1, 700)])
+    stream = proxy.create(3000, **BY_LEGS, stream=True, messages=[system(2000), user(1, 700)])
     [run] = proxy.running
     list(stream)
     assert 15 < run.ledger.legs < 31
@@ -134,7 +135,8 @@ def test_many_short_legs_leave_the_prompts_checkpoints(serve_one, monkeypatch):
 
 
 def test_a_very_long_thought_leaves_the_prompts_checkpoints(serve_one, monkeypatch):
-    monkeypatch.setattr(seat, "LONGEST_LEG", 50)
+    monkeypatch.setattr(pacing, "USUAL_LEG", 50)
+    monkeypatch.setattr(pacing, "LONGEST_WHOLE", 50)
     proxy = serve_one(long_thought())
     uncached(proxy, system(2000), user(1, 700), budget=4000)
     assert uncached(proxy, system(2000), user(1, 700)) == 4
@@ -146,6 +148,7 @@ def test_a_reminder_in_a_tool_loop_keeps_the_thinking_cached(serve_one, qwen):
 
     def step():
         body = {"messages": messages, "tools": [tool], "max_tokens": 2000, "temperature": 0}
+        body["thinking"] = {"type": "adaptive"}
         reply = proxy.post("/v1/messages", body).json
         result = {"type": "tool_result", "tool_use_id": reply["content"][-1]["id"], "content": "x"}
         messages.append({"role": "assistant", "content": reply["content"]})

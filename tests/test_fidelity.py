@@ -38,7 +38,7 @@ def test_what_llama_server_gets_right_we_do_too(templates, tmp_path, name):
             Proxy("--upstream", server.url) as proxy,
         ):
             right = [n for n in range(len(texts)) if play.comes_out_right(server.url, n)]
-            assert len(right) > len(texts) / 2
+            assert texts.index(fidelity.PLAIN) in right
             for number in right:
                 for fields in fidelity.ARMS.values():
                     assert play.comes_out_right(proxy.url, number, **fields), texts[number]

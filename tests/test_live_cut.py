@@ -9,7 +9,7 @@ from tests.engines import wait_for
 from tests.puppet import ATTENTION, MARKERS, TURN
 from tests.rig import QUESTION
 from tests.scripts import REPLY, drainable, long_thought, text, thinks, words
-from tests.test_budget import CLOSING, INSERTED, assert_clean_cut
+from tests.test_budget import BY_LEGS, CLOSING, INSERTED, assert_clean_cut
 from thinkcap.policies.loop import SHORTEST_RUN
 
 
@@ -18,11 +18,11 @@ def endless(period=3000):
     return {"chains": [[TURN, "<think>", " First", ".", *cycle, cycle[0]]]}
 
 
-def answer_now(proxy):
+def answer_now(proxy, **fields):
     def cut(response_id):
         assert proxy.answer_now(response_id) == {"success": True}
 
-    result = proxy.stream(on_thought=cut)
+    result = proxy.stream(on_thought=cut, **fields)
     assert (result.answer, result.report["ended_by"]) == (REPLY, "request")
     assert result.thought == " First." + text(words(result.thinking - 2)) + CLOSING
     return result
@@ -34,10 +34,17 @@ def test_answer_now_on_the_embedded_engine(serve_on):
     assert (report["read"], report.get("reread")) == (INSERTED + 1, None)
 
 
-def test_answer_now_drains_through_the_control_route(serve_on):
-    proxy = serve_on("current", drainable())
+def test_answer_now_stays_in_the_same_request(serve_one):
+    proxy = serve_one(drainable())
     for _ in range(3):
         report = answer_now(proxy).report
+        assert (report["overrun"] > 0, report["read"], report.get("reread")) == (True, 0, None)
+
+
+def test_a_turn_of_several_legs_drains_through_the_control_route(serve_on):
+    proxy = serve_on("current", drainable())
+    for _ in range(3):
+        report = answer_now(proxy, **BY_LEGS).report
         assert report["overrun"] > 0
         # The forced end of turn has the engine commit the last real token too.
         assert report["read"] in (INSERTED, INSERTED + 1)
@@ -52,7 +59,7 @@ def test_a_cut_that_cannot_drain_waits_for_the_end_of_its_leg(serve_on, backend)
         wait_for(lambda: proxy.running[0].turn.thought_tokens > 2100)
         proxy.answer_now(response_id)
 
-    result = proxy.stream(on_thought=cut_in_a_later_leg)
+    result = proxy.stream(on_thought=cut_in_a_later_leg, **BY_LEGS)
     assert_clean_cut(result, result.thinking, "request")
     assert result.thought == text(words(result.thinking)) + CLOSING
 
@@ -61,12 +68,12 @@ def repetitive(pieces):
     return {"chains": [[TURN, "<think>", *pieces, pieces[0]]]}
 
 
-def cut_after(proxy, tokens):
+def cut_after(proxy, tokens, **fields):
     def cut(response_id):
         wait_for(lambda: proxy.running[0].turn.thought_tokens > tokens)
         proxy.answer_now(response_id)
 
-    result = proxy.stream(on_thought=cut)
+    result = proxy.stream(on_thought=cut, **fields)
     assert (result.answer, result.report["ended_by"]) == (REPLY, "request")
     assert "reread" not in result.report
     return result
@@ -78,7 +85,8 @@ def test_answer_now_under_speculative_decoding(serve_upstream):
         repetitive([*words(20), "."]), "--no-loop", server_flags=flags, context=65_536
     )
     for tokens in (100, 300, 1000):
-        assert cut_after(proxy, tokens).report["read"] == INSERTED + 1
+        assert cut_after(proxy, tokens).report["read"] in (0, INSERTED + 1)
+    assert cut_after(proxy, 100, **BY_LEGS).report["read"] == INSERTED + 1
 
 
 def test_answer_now_with_a_projector_loaded(serve_upstream, with_projector):
@@ -93,12 +101,12 @@ def test_a_thought_with_no_full_stop_drains_at_a_token_of_its_own(serve_one):
     script = repetitive(sentence) | {"markers": [*MARKERS, *sentence]}
     proxy = serve_one(script, "--no-loop", context=65_536)
     # Only a drain commits the last token, so that no more is read than was inserted.
-    assert cut_after(proxy, 2100).report["read"] == INSERTED
+    assert cut_after(proxy, 2100, **BY_LEGS).report["read"] == INSERTED
 
 
 def test_a_model_that_can_go_back_is_cut_by_hanging_up(serve_upstream):
     proxy = serve_upstream(long_thought(arch=ATTENTION), slots=2)
-    assert cut_after(proxy, 100).report["read"] in (INSERTED, INSERTED + 1)
+    assert cut_after(proxy, 100, **BY_LEGS).report["read"] in (INSERTED, INSERTED + 1)
 
 
 def test_a_slow_model_thinks_in_short_legs(serve_upstream):
@@ -145,7 +153,7 @@ def test_the_floor_reads_nothing_again(serve):
 @pytest.mark.parametrize("stream", [True, False])
 def test_a_client_that_hangs_up_stops_the_engine(serve, stream):
     cycle = words(3000)
-    script = {"chains": [[TURN, "<think>", *cycle, cycle[0]], ["\n\n", cycle[0]]]}
+    script = {"chains": [[TURN, "<think>", *cycle, cycle[0]], ["</think>", "\n\n", cycle[0]]]}
     proxy = serve(script, context=131_072)
     long_prompt = [{"role": "user", "content": "x" * 120_000}]
     for fields, reached in (

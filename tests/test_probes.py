@@ -141,15 +141,24 @@ def test_a_seeded_request_repeats(serve_on, backend):
     assert first.thought == again.thought != other.thought
 
 
-@pytest.mark.parametrize("slots", [None, 4])
-def test_several_probing_turns_keep_their_own_slots(serve_on, slots):
-    proxy = serve_on("current", becomes_sure(3000, at=1000), slots=slots, context=16_384)
+def six_similar_turns(proxy):
     system = {"role": "system", "content": "Be brief. " * 30}
     with ThreadPoolExecutor(6) as pool:
         chats = ([system, *ask(f"Question {n}?")] for n in range(6))
-        results = list(pool.map(lambda chat: proxy.ask("auto", messages=chat), chats))
+        return list(pool.map(lambda chat: proxy.ask("auto", messages=chat), chats))
+
+
+def test_several_probing_turns_keep_their_own_slots(serve_one):
+    results = six_similar_turns(serve_one(becomes_sure(3000, at=1000), slots=4, context=16_384))
     seen = {(r.report["ended_by"], r.answer, r.report.get("reread")) for r in results}
     assert seen == {("confident", REPLY, None)}
+
+
+def test_in_a_shared_context_similar_turns_give_up_their_probes_and_say_so(serve_one):
+    results = six_similar_turns(serve_one(becomes_sure(3000, at=1000), slots=None, context=16_384))
+    assert {(r.answer, r.report.get("reread")) for r in results} == {(REPLY, None)}
+    to_the_end = [r.report for r in results if r.report["ended_by"] == "model"]
+    assert to_the_end and all("--parallel" in report["warning"] for report in to_the_end)
 
 
 def test_a_turn_that_moves_to_another_upstream_still_exits(llama_server, enter):

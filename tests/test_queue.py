@@ -1,4 +1,4 @@
-"""The queue, the cells of a shared context, a router's models and the pacing of legs."""
+"""The queue, a router's models and the pacing of legs."""
 
 import asyncio
 
@@ -7,8 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from thinkcap_backends import residents
+from thinkcap_backends.leg import Leg
 from thinkcap_backends.llama_server.checkpoints import KEPT, Checkpoints
-from thinkcap_backends.llama_server.pacing import LONGEST_LEG, Pacing
+from thinkcap_backends.llama_server.pacing import USUAL_LEG, Pacing
+from thinkcap_backends.llama_server.primers import Primers
+from thinkcap_backends.llama_server.traffic import SeatState, Traffic
 from thinkcap_backends.queue import Option, Place, Queue
 from thinkcap_backends.residents import Residents
 from thinkcap_backends.slots import Slots
@@ -74,57 +77,15 @@ async def test_a_newcomer_calls_the_turn_that_is_ahead_of_it():
     assert desk.served == [(1, "a"), (2, "a")]
 
 
-async def test_every_slot_admits_a_turn():
+async def test_every_slot_admits_a_turn_and_a_direct_wait_is_served():
     slots = Slots(2)
     async with slots.take():
-        assert slots.admits(10**6)
+        assert slots.has_room
         async with slots.take():
-            assert not slots.admits(0)
-    assert slots.taken == 0
-
-
-async def test_a_turn_with_no_cells_left_pauses_and_keeps_newcomers_out():
-    slots = Slots(4)
-    slots.cells = 1000
-    async with slots.take(100) as first:
-        assert await first.claim(100, 500) == 500
-        assert (slots.admits(336), slots.admits(337)) == (True, False)
-        async with slots.take(100) as second:
-            assert await second.claim(100, 500) == 300
-            waiting = asyncio.create_task(first.claim(590, 400))
+            assert not slots.has_room
+            later = asyncio.create_task(slots.take().__aenter__())
             await settle()
-            assert (waiting.done(), slots.admits(0)) == (False, False)
-            assert await second.claim(400, 600) == 600
-        assert await waiting == 400
-
-
-async def test_a_leg_that_cannot_pause_has_first_call_on_cells():
-    slots = Slots(4)
-    slots.cells = 1000
-    async with slots.take(100) as answer, slots.take(100) as thought:
-        await thought.claim(100, 500)
-        answer.stretch(600)
-        assert (answer.cells, answer.lacking) == (400, 200)
-        assert await thought.claim(300, 500) == 100
-        assert not slots.admits(0)
-
-
-async def test_a_leg_asks_for_a_fair_share_of_a_shared_context():
-    slots = Slots(4)
-    async with slots.take() as ticket:
-        assert ticket.share(100) is None
-        slots.cells = 8192
-        assert (ticket.share(48), ticket.share(3000)) == (2000, 512)
-
-
-async def test_a_shared_context_has_no_more_turns_than_slots_and_a_direct_wait_is_served():
-    slots = Slots(1)
-    slots.cells = 1000
-    async with slots.take():
-        assert not slots.admits(0)
-        later = asyncio.create_task(slots.take().__aenter__())
-        await slots.changed(0.001)
-        assert not later.done()
+            assert not later.done()
     await later
 
 
@@ -145,9 +106,11 @@ def test_a_loaded_model_takes_turns_until_another_has_waited_long_enough(monkeyp
 
 
 def legs(limit, used, *, hurried=None, lasting=False):
-    pacing, lengths = Pacing(used, lasting=lasting), []
+    pacing, lengths = Pacing(), []
+    if used is not None:
+        pacing = Pacing.within(range(used), Leg((), 1, lasting=lasting))
     while left := limit - sum(lengths):
-        lengths.append(pacing.length(sum(lengths), left, usual=LONGEST_LEG, hurried=hurried))
+        lengths.append(pacing.length(Leg((), left), sum(lengths), hurried, crowded=False))
         pacing.spend(1)
     return lengths
 
@@ -161,7 +124,7 @@ def test_legs_are_as_short_as_the_checkpoints_allow():
     assert legs(256, 3, hurried=30) == [30] * 8 + [16]
     assert legs(30_000, 3, hurried=30)[:3] == [30, 30, 30]
     assert len(legs(600, 3, hurried=30, lasting=True)) == 8
-    assert set(legs(10 * LONGEST_LEG, None)) == {LONGEST_LEG}
+    assert set(legs(10 * USUAL_LEG, None)) == {USUAL_LEG}
 
 
 @pytest.mark.parametrize(
@@ -177,4 +140,5 @@ def test_legs_are_as_short_as_the_checkpoints_allow():
 def test_the_primers_for_an_unknown_prompt(forks, complete, lengths):
     ids = [1] * 10_000
     ids[500] = ids[600] = ids[9990] = 0
-    assert Checkpoints(complete=complete).primers(ids, forks, ends={0}) == lengths
+    primers = Primers(Checkpoints(complete=complete), Traffic(None, 1), ends={0})
+    assert primers.lengths(SeatState(ids), forks) == lengths

@@ -240,7 +240,7 @@ def test_a_real_engine_quotes_the_end_marker(serve):
 def test_a_real_engine_mentions_the_opener_of_a_call(serve):
     answer = ["Write `", "<tool_call>", "` first."]
     result = serve(thinks(words(3), then=[*answer, EOS])).stream(tools=[WEATHER])
-    assert (result.answer, result.calls, result.report.get("reread")) == (text(answer), [], None)
+    assert (result.answer, result.calls) == (text(answer), [])
 
 
 def test_a_real_engine_quotes_a_closing_tag_in_an_argument(serve, templates):

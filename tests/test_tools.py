@@ -38,11 +38,9 @@ def test_a_call_inside_the_thinking_is_never_cut(serve):
     for budget in (6, 8, 11, 12):
         result = proxy.stream(budget, tools=[WEATHER])
         assert (result.calls, result.finish) == ([OSLO], "tool_calls")
-        assert (result.thought, result.thinking, result.report.get("reread")) == (
-            text(words(5)),
-            5,
-            None,
-        )
+        assert (result.thought, result.thinking) == (text(words(5)), 5)
+        # llama-server would have cut the call, so its request is given up.
+        assert result.report.get("reread", 0) <= (4 + budget if proxy.upstream else 0)
 
 
 def test_a_draft_is_not_the_call(serve):
@@ -142,9 +140,10 @@ def test_a_schema_constrains_the_answer_and_leaves_the_thinking_free(serve):
 
 
 def test_a_schema_on_a_model_that_does_not_think(serve):
-    result = serve({"chains": []}).ask(response_format=FORMAT)
+    result = (proxy := serve({"chains": []})).ask(response_format=FORMAT)
     jsonschema.validate(json.loads(result.answer), SCHEMA)
-    assert (result.thought, result.report.get("reread")) == ("", None)
+    assert result.thought == ""
+    assert result.report.get("reread", 0) <= (3 if proxy.upstream else 0)  # to the last checkpoint
 
 
 def test_a_pattern_beyond_a_grammar_is_left_to_the_validator(serve_one):

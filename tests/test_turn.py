@@ -9,8 +9,8 @@ from tests.rig import QUESTION
 from tests.scripts import CALL, WEATHER, text, words
 from tests.toy import SPECIAL, toy
 from thinkcap.policies.floor import MOST_NUDGES
+from thinkcap.turn.handover import MOST_TOKENS_TO_SETTLE
 from thinkcap.turn.limits import Limits
-from thinkcap.turn.transitions import MOST_TOKENS_TO_SETTLE
 
 CLOSING = "\n\nTime.\n</think>\n\n"
 OSLO = [("weather", '{"city": "Oslo"}')]

@@ -10,8 +10,8 @@ from tests.scripts import CALL, WEATHER, text
 from tests.toy import SPECIAL, WRAP_UP, toy
 from thinkcap.core import events
 from thinkcap.core.events import CallStart
+from thinkcap.turn.handover import MOST_TOKENS_TO_SETTLE
 from thinkcap.turn.limits import Limits
-from thinkcap.turn.transitions import MOST_TOKENS_TO_SETTLE
 
 MORE = settings(max_examples=max(400, settings().max_examples))
 

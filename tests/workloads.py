@@ -91,6 +91,10 @@ def one_document(ask, size=3000):
         ask([{"role": "user", "content": prose("document", 2 * size) + prose(question, 60)}])
 
 
+def four_choices(ask, size=3000):
+    ask([system(size), user("choices", size // 3)], n=4)
+
+
 def an_image_between(ask, size=3000):
     """For a server with a projector. From the image on, thinkcap has to use the chat route."""
     chat = [system(size)]

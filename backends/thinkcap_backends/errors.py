@@ -73,7 +73,7 @@ class BrokenStream(EngineLost):
 
 
 class ContextFull(EngineLost):
-    """Requests that share one context have overflowed it, and the engine has dropped them all."""
+    """Requests that share one context have outgrown it, and this one has been dropped."""
 
 
 class Overloaded(Failure):

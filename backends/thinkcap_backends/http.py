@@ -45,7 +45,7 @@ class Http:
         self.answering = True
         """While the server fails its health check, its silence is never taken for slow reading."""
         self.chunks = 0
-        """Of all streams together."""
+        """Of all streams together, and any other signs that the server is at work."""
         headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
 
         def session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
@@ -76,10 +76,11 @@ class Http:
         patience: float = 0,
         pooled: bool = True,
         headers: Mapping[str, str] | None = None,
+        queued: bool = False,
     ) -> Any:
-        """GET, or POST if there is a body. `patience` is time allowed beyond a stall."""
+        """GET, or POST if there is a body. `patience` and `queued` are as for `events`."""
         with self._translated():
-            async with self._deadline(patience):
+            async with self._deadline(patience, queued):
                 try:
                     response = await self._send(path, body, pooled, headers)
                 except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):

@@ -1,11 +1,34 @@
 """One generation call: what is asked of an engine, and what it gives back."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 Json = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Cue:
+    """A text, with the ids that an engine makes of it when it is part of an `Ending`."""
+
+    text: str
+    ids: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """What an engine writes by itself in mid-leg: `message` and `end`, and then it goes on.
+
+    It does so `after` tokens have followed `start`, or at `Seat.stop`, unless `end` came sooner. It
+    may wait for a whole character first, and it may count afresh from a later `start`.
+    """
+
+    start: Cue
+    after: int
+    message: Cue
+    end: Cue
+    started: bool = False
+    """The leg's ids already end with `start`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,12 +60,16 @@ class Leg:
     """The next prompt will probably repeat what this leg makes, as in a tool loop."""
     horizon: int | None = None
     """It only pauses a thought, which may go on for this many tokens."""
-    ends_soon: bool = False
-    """One of its stop texts is expected within a few dozen tokens."""
+    ending: Ending | None = None
+    """Only for a seat that `WritesEndings`."""
+    final: bool = False
+    """No further leg is expected after it."""
+    choice_of: Hashable | None = None
+    """The same for the choices of one request, whose first legs differ only in their seed."""
     aside: bool = False
     """A probe. The next leg will probably go back to what the engine holds now."""
     resumes: bool = False
-    """It opens a turn that was hung up on, so the engine may hold all of `ids` or more."""
+    """It takes up a turn that was broken off, so the engine may hold all of `ids` or more."""
 
 
 @dataclass(slots=True)
@@ -51,6 +78,8 @@ class Tokens:
 
     ids: list[int]
     logprobs: list[Json] = field(default_factory=list)
+    is_ending: bool = False
+    """They spell the leg's `Ending`, though the model too may have written that."""
 
 
 @dataclass(slots=True)
@@ -67,8 +96,12 @@ class LegReport:
     """Why this leg had to read again, if a setting of the engine would cure that."""
     block: int = 1
     """The engine's cache keeps only whole blocks of this many tokens."""
-    spare_probes: float = math.inf
-    """How many more this turn may make without pushing anything out of the engine's cache."""
+
+    def add_read(self, tokens: int) -> None:
+        if self.read is not None:
+            self.read += tokens
+        if self.timings:
+            self.timings = self.timings | {"prompt_n": self.read}
 
     def include(self, earlier: "LegReport") -> None:
         """Add what a call that prepared this leg has read."""

@@ -9,7 +9,6 @@ from pathlib import PurePath
 
 import structlog
 
-from thinkcap_backends.arrivals import Arrivals
 from thinkcap_backends.conversation import Conversation, Homes
 from thinkcap_backends.errors import (
     EngineLost,
@@ -105,7 +104,6 @@ class Pool:
         self.members = [Member(source) for source in sources]
         self.load_seconds = load_seconds
         self.queue = Queue()
-        self.arrivals = Arrivals()
         self._homes: Homes[Member] = Homes()
 
     @property
@@ -180,14 +178,12 @@ class Pool:
     ) -> AsyncIterator["Lease"]:
         home = self._homes.of(conversation.before) if conversation else None
         lease = Lease(self, model, conversation, party)
-        self.arrivals.expect(lease)
         try:
             if len(self.members) > 1 and not self.models:
                 await self._meet_everyone()
             await lease.acquire(lambda: self.ranked(model, home), patience=0)
             yield lease
         finally:
-            self.arrivals.leave(lease)
             if conversation and lease.member:
                 self._homes.note(conversation.now, lease.member)
             lease.end()
@@ -232,7 +228,7 @@ class Pool:
             lease.end()
 
     def option(self, member: Member, engine: Engine, tokens: int) -> Option[Member]:
-        engine.slots.on_room, engine.slots.settled = self.queue.wake, self.queue.settled
+        engine.slots.on_room = self.queue.wake
         return Option(member, engine.admits(tokens), line=engine)
 
 
@@ -271,7 +267,7 @@ class Lease:
         """Whether it holds what the other could use, with no higher priority."""
         outranks = self.place.party.priority > waiting.place.party.priority
         in_the_way = self.place.running and self.member in self._pool.offering(waiting._model)
-        return in_the_way and not outranks
+        return in_the_way and not outranks and self._pool.queue.has_no_room_for(waiting.place)
 
     def move_to(self, member: Member | None) -> None:
         if member is self.member:
@@ -304,16 +300,16 @@ class Lease:
         self._resident = name
 
     @asynccontextmanager
-    async def seat(self, prompt: Sequence[int]) -> AsyncIterator[Seat]:
+    async def seat(self, prompt: Sequence[int], spare: int = 0) -> AsyncIterator[Seat]:
+        """`spare` is the room that it needs beyond its prompt, if others share the context."""
         if len(prompt) > self._seated_at:  # The turn has got further, so it has new patience.
             self._seated_at, self._pauses = len(prompt), iter(_PAUSES)
-        await self.wait_for_room(len(prompt))
+        await self.wait_for_room(len(prompt) + spare)
         async with self.engine.seat_in(self._conversation, prompt) as seat:
             yield seat
 
     async def wait_for_room(self, tokens: int) -> None:
         """Wait in the queue until `engine`, which may be another by then, can take the turn."""
-        await self._gather()
         member = await self._pool.queue.wait(self.place, lambda: self._options(tokens))
         if member is None:
             assert self.member
@@ -321,13 +317,6 @@ class Lease:
         self.engine = member.only_engine or self.engine
         self.move_to(member)
         self.place.start()
-
-    async def _gather(self) -> None:
-        """Turns that reach an idle engine together start together, and so share its batches."""
-        arrivals, slots = self._pool.arrivals, self.engine.slots
-        arrivals.ready(self)
-        if slots.count > 1:
-            await arrivals.gather(slots)
 
     def _options(self, tokens: int) -> Sequence[Option[Member | None]]:
         """Its own member comes first, since that may hold its conversation."""
@@ -352,9 +341,7 @@ class Lease:
         if lost and not lost.problem:  # or the next turn in the queue would be sent there
             lost.set_problem(str(loss))
         # A server whose queue is full passes its health check, and yet turns each leg away.
-        if (pause := next(self._pauses, None)) is None:
-            raise loss
-        await asyncio.sleep(pause)
+        await self.back_off(loss)
         members, card = self._pool.offering(self._model), self.engine.card
         with suppress(Failure):
             return await self.acquire(
@@ -365,6 +352,16 @@ class Lease:
         raise EngineLost(
             f"{loss}, and no engine with the same model was there within {COMEBACK_SECONDS} s"
         ) from loss
+
+    async def back_off(self, loss: EngineLost) -> None:
+        """Pause for longer each time that the turn has got no further, and in the end raise."""
+        if (pause := next(self._pauses, None)) is None:
+            raise loss
+        await asyncio.sleep(pause)
+
+    async def all_seated(self) -> None:
+        """Wait until every turn for which there is room has taken it."""
+        await self._pool.queue.settled.wait()
 
     async def acquire(
         self,

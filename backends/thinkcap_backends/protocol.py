@@ -12,7 +12,7 @@ from thinkcap_backends.chat_route import ChatRoute
 from thinkcap_backends.constraints.kinds import Compiled, Constraint
 from thinkcap_backends.conversation import Conversation
 from thinkcap_backends.gbnf.compiler import compile_gbnf
-from thinkcap_backends.leg import Json, Leg, LegReport, Tokens
+from thinkcap_backends.leg import Cue, Json, Leg, LegReport, Tokens
 from thinkcap_backends.slots import Slots
 from thinkcap_backends.vocabulary import Vocabulary
 
@@ -75,7 +75,10 @@ class Seat(Protocol):
         """Run a leg. Closing the generator abandons it."""
 
     def stop(self) -> None:
-        """End the running leg soon. What was in flight is still delivered, where it can be."""
+        """End the running leg soon. What was in flight is still delivered, where it can be.
+
+        A leg with an `Ending` may write that and go on instead.
+        """
 
 
 @runtime_checkable
@@ -84,6 +87,22 @@ class ShowsProgress(Protocol):
 
     on_progress: Callable[[int, int], None] | None
     """Gets the number of ids that were cached, and the number that the engine holds by now."""
+
+
+@runtime_checkable
+class WritesEndings(Protocol):
+    """A seat on which a whole turn can be one leg, and on which further legs have a price."""
+
+    @property
+    def spare_probes(self) -> float:
+        """How many more the turn may make without harm to the engine's cache."""
+
+    @property
+    def why_no_probes(self) -> str | None:
+        """What rules them out for now, whatever is spare."""
+
+    def longest_ending(self, sampling: Mapping[str, Any]) -> float:
+        """The largest `Ending.after` that the next leg may have."""
 
 
 class Engine(ABC):
@@ -130,9 +149,13 @@ class Engine(ABC):
         """A grammar for a leg. An engine that does not take GBNF has a compiler of its own."""
         return compile_gbnf(constraint)
 
+    async def cue(self, text: str, *, forced: bool = False) -> Cue | None:
+        """For an `Ending`. None if it cannot watch for this text, or, if `forced`, write it."""
+        return None
+
     def admits(self, tokens: int) -> bool:
         """Whether a turn with a prompt of this length may start now."""
-        return self.slots.admits(tokens)
+        return self.slots.has_room
 
     def visit(self) -> AbstractAsyncContextManager[object]:
         """Hold a slot for a request that goes to the engine as it is."""

@@ -20,18 +20,21 @@ class Party:
     """When the last of them started."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Place:
     """A turn's standing in the queue. Its rank is the only thing that decides order."""
 
     arrived: float = field(default_factory=time.monotonic)
     party: Party = field(default_factory=Party)
+    goes_last: bool = False
+    """Behind all others, whatever its priority."""
 
     @property
     def rank(self) -> tuple[float, ...]:
         """Among equal priorities, the key with the fewest slots is next, and equals take turns."""
         party = self.party
-        return -party.priority, len(party.running) - self.running, party.served, self.arrived
+        fairness = len(party.running) - self.running, party.served
+        return self.goes_last, -party.priority, *fairness, self.arrived
 
     @property
     def running(self) -> bool:
@@ -95,6 +98,10 @@ class Queue:
         finally:
             self._waiters.remove(waiter)
             self.wake()
+
+    def has_no_room_for(self, place: Place) -> bool:
+        """False while room is being handed out, since some of that may be for this turn."""
+        return self.settled.is_set() and any(waiter.place is place for waiter in self._waiters)
 
     def wake(self) -> None:
         """Look at the options again, once the running task has taken or given back its own."""

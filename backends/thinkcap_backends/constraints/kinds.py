@@ -1,7 +1,8 @@
 """The kinds of constraint. Each engine compiles them into a grammar in its own notation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from thinkcap_backends.constraints.tools import Toolset
@@ -64,7 +65,37 @@ class Trial:
     text: str = "~"
 
 
-Constraint = AnyText | Schema | ClientGrammar | Choice | OpenCall | Trial
+@dataclass(frozen=True)
+class Whole:
+    """Any text up to `end_marker`, and then a reply: the `answer`, or else text that may call."""
+
+    special: Mapping[str, int]
+    end_marker: str = ""
+    """A special token. Empty if the reply begins at once."""
+    gap: str = ""
+    """What lies between that and the reply."""
+    answer: Compiled | None = None
+    tools: Toolset | None = None
+    not_calls: tuple[str, ...] = ()
+    """Other things that a reply may begin with, even if they begin like a call."""
+
+    @cached_property
+    def call_token(self) -> str | None:
+        """The opener, if it is a special token. A call is then held wherever that comes."""
+        opener = self.tools.syntax.openers[0] if self.tools else None
+        return opener if opener in self.special else None
+
+    @cached_property
+    def call_starts(self) -> Mapping[str, str]:
+        """Otherwise it is held only if the reply begins with one of these. Each has its opener."""
+        syntax = self.tools.syntax if self.tools else None
+        openers = (
+            (opener for opener in syntax.openers if opener != syntax.stand_in) if syntax else ()
+        )
+        return {self.gap + opener: opener for opener in openers}
+
+
+Constraint = AnyText | Schema | ClientGrammar | Choice | OpenCall | Trial | Whole
 
 Compiler = Callable[[Constraint], Compiled | None]
 """It does no I/O. None means that there is nothing to hold the engine to, as with a call that

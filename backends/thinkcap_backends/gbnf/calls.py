@@ -1,8 +1,5 @@
 """A grammar for tool calls, in a model's own syntax."""
 
-import re
-from collections.abc import Mapping
-
 from thinkcap_backends.constraints.syntax import NAME, Syntax, Tags, closers_in
 from thinkcap_backends.constraints.tools import Toolset
 from thinkcap_backends.gbnf.arguments import arguments, loose
@@ -71,10 +68,3 @@ def _remainder(head: str, written: str) -> str | None:
             return None
         head = head[1:]
     return head
-
-
-def marker(text: str, special: Mapping[str, int]) -> str:
-    """`text`, with each special token in it as that very token."""
-    inside = sorted((spelling for spelling in special if spelling in text), key=len, reverse=True)
-    parts = re.split(f"({'|'.join(map(re.escape, inside))})", text) if inside else [text]
-    return " ".join(f"<[{special[part]}]>" if part in special else literal(part) for part in parts)

@@ -9,11 +9,14 @@ from thinkcap_backends.constraints.kinds import (
     OpenCall,
     Schema,
     Trial,
+    Whole,
 )
 from thinkcap_backends.constraints.limits import Unsupported
-from thinkcap_backends.gbnf.calls import Calls, marker
+from thinkcap_backends.gbnf.calls import Calls
 from thinkcap_backends.gbnf.notation import Grammar, allowing_only, check_size
 from thinkcap_backends.gbnf.schema import Values
+from thinkcap_backends.gbnf.tokens import also_by_name, marker
+from thinkcap_backends.gbnf.whole import whole_grammar
 
 
 def compile_gbnf(constraint: Constraint) -> Compiled | None:
@@ -41,6 +44,8 @@ def _compiled(constraint: Constraint) -> Compiled | None:
             return Compiled(grammar.text(section) + calls.rules) if section else None
         case Trial(compiled, text):
             return Compiled(allowing_only(compiled.grammar, text)) if compiled.grammar else None
+        case Whole():
+            return Compiled(whole_grammar(constraint))
 
 
 def _choice(grammar: Grammar, choice: Choice) -> Compiled:
@@ -52,4 +57,7 @@ def _choice(grammar: Grammar, choice: Choice) -> Compiled:
     if choice.schema is not None:
         value = Values(grammar, choice.schema, tools.plain_numbers).rule(choice.schema)
         options.append(f"{marker(choice.answer_marker, tools.special)} {value}")
-    return Compiled(grammar.text(" | ".join(options)) + calls.rules)
+    named = "".join(tools.syntax.openers) + choice.answer_marker
+    return Compiled(
+        also_by_name(grammar.text(" | ".join(options)) + calls.rules, named, tools.special)
+    )

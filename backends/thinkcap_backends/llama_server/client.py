@@ -1,10 +1,13 @@
 """The routes of one model on a llama-server, which may be a router for several."""
 
-from collections.abc import AsyncGenerator, Sequence
+import asyncio
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import aclosing, contextmanager, suppress
 from itertools import groupby
 from typing import Any
 from urllib.parse import urlencode
 
+from thinkcap_backends.errors import BrokenStream, Failure
 from thinkcap_backends.http import Http
 from thinkcap_backends.leg import Json
 
@@ -14,8 +17,9 @@ NO_PARSER = '{"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0}'
 character. This parser accepts anything, and costs nothing."""
 BLANK = {"prompt": [0], "n_predict": 1, "cache_prompt": False, "chat_parser": NO_PARSER}
 """The cheapest request that takes a slot."""
-BLANK_SECONDS = 60
-"""Even that has to wait for the batch of another request's prompt."""
+_ONE_BATCH_SECONDS = 60  # Any request may have to wait for a batch of another one's prompt.
+
+Events = AsyncGenerator[list[Json], None]
 
 
 class Client:
@@ -33,10 +37,44 @@ class Client:
     async def post(self, path: str, body: Json, *, patience: float = 0, pooled: bool = True) -> Any:
         return await self.http.json(path, body | self._address, patience=patience, pooled=pooled)
 
-    def events(self, path: str, body: Json, patience: float) -> AsyncGenerator[list[Json], None]:
+    async def complete(
+        self, body: Json, patience: float = _ONE_BATCH_SECONDS, route: str = "/completion"
+    ) -> Any:
+        with self._waiting_for_a_slot():
+            return await self.http.json(
+                route, body | self._address, patience=patience, pooled=False, queued=True
+            )
+
+    async def events(self, path: str, body: Json, patience: float) -> Events:
         # Its pings would hide a stall, and its progress events tell a long prompt from one.
-        streaming = {"stream": True, "return_progress": True, "sse_ping_interval": -1}
-        return self.http.events(path, body | streaming | self._address, patience=patience)
+        body = body | {"stream": True, "return_progress": True, "sse_ping_interval": -1}
+        stream = self.http.events(path, body | self._address, patience=patience, queued=True)
+        async with aclosing(stream):
+            with self._waiting_for_a_slot():
+                first = await anext(stream, None)
+            if first is None:
+                raise BrokenStream(self.http.url)
+            yield first
+            async for events in stream:
+                yield events
+
+    @contextmanager
+    def _waiting_for_a_slot(self) -> Iterator[None]:
+        """The server is silent while other clients hold its slots, but `/slots` shows them move."""
+
+        async def watch() -> None:
+            seen = None
+            with suppress(Failure):
+                while True:
+                    await asyncio.sleep(self.http.stall_seconds / 4)
+                    before, seen = seen, await self.slots()
+                    self.http.chunks += before not in (None, seen)
+
+        task = asyncio.create_task(watch())
+        try:
+            yield
+        finally:
+            task.cancel()
 
     async def tokenize_each(self, texts: Sequence[str]) -> list[list[int]]:
         filled = [text for text in texts if text]
@@ -47,8 +85,10 @@ class Client:
         runs = (list(run) for apart, run in groupby(tokens, _SEPARATOR.__eq__) if not apart)
         return [next(runs, []) if text else [] for text in texts]
 
-    async def busy_slots(self) -> list[Json]:
-        return [slot for slot in await self.get("/slots") if slot["is_processing"]]
+    async def slots(self) -> list[Json]:
+        """It raises if the server has `--no-slots`."""
+        listed: list[Json] = await self.get("/slots")
+        return listed
 
     async def end_reasoning(self, stream_id: str) -> bool:
         body = {"id": stream_id, "action": "reasoning_end"}

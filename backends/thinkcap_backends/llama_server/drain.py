@@ -1,4 +1,4 @@
-"""Ends a stream early without losing what is in flight, which spares waiting for its end.
+"""Stops a leg that has no ending, without losing what is in flight or waiting for its limit.
 
 The control route only ends a thinking block that the server's own budget tracks. So the leg
 declares a block that starts at a common token and whose closing tag is the end-of-turn token.
@@ -13,9 +13,10 @@ from thinkcap_backends.llama_server.client import Client
 from thinkcap_backends.vocabulary import Vocabulary
 
 START_TAG = "."
+CONTROLLED = {"reasoning_control": True, "verbose": True}
+"""Only a stream of `/v1/completions` can be controlled, and only a verbose one has ids."""
 _RECENT = 128
 _COMMON = 3  # times among the recent tokens
-_OVER_ANYWAY = 2  # tokens
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,7 @@ class Drain:
 
     @property
     def fields(self) -> Json:
-        return {
-            "verbose": True,  # without it `/v1/completions` has no ids
-            "reasoning_control": True,
+        return CONTROLLED | {
             "reasoning_budget_tokens": -1,
             "reasoning_budget_message": "",
             "reasoning_budget_start_tag": self.start_tag,
@@ -52,29 +51,3 @@ class Drain:
             if ids == [token]:
                 return replace(self, start_token=token, start_tag=tag)
         return None
-
-
-class Brake:
-    """Brings one stream to a clean stop, once its block has started."""
-
-    def __init__(self, client: Client, drain: Drain | None) -> None:
-        self._client = client
-        self._drain = drain
-        self._armed = self._draining = False
-
-    def watch(self, ids: list[int]) -> None:
-        """Look at arriving ids, and remove the end token that a drain forced."""
-        if self._drain is None:
-            return
-        self._armed = self._armed or self._drain.start_token in ids
-        if self._draining and ids[-1:] == [self._drain.end_token]:
-            ids.pop()
-
-    async def pull(self, stream_id: str, left: int) -> bool:
-        """Ask for a stop with `left` tokens to go, and return whether the stream will soon end."""
-        if left <= _OVER_ANYWAY:
-            return True
-        # Before its block has started, the route says `success` and does nothing.
-        if self._armed and not self._draining:
-            self._draining = await self._client.end_reasoning(stream_id)
-        return self._draining

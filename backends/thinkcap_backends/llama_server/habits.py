@@ -1,5 +1,6 @@
 """Learns from a few tiny requests what `/props` does not say about a llama-server."""
 
+import random
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -27,13 +28,11 @@ class Habits:
     """If not, it can still go back to where the latest request began."""
     checkpoints: bool = True
     """The server leaves checkpoints, as it does for hybrid and sliding-window models."""
-    clears_idle: bool = True
-    """Each new request moves every idle slot to the cache in RAM, because they share a context."""
-    fetches_into_slot: bool = False
-    """A request that names a slot with another prompt gets its own from the cache in RAM."""
     speculates: bool = False
     unused: bool = False
     """It had served nobody before us, so all that it has cached has passed through us."""
+    shows_slots: bool = True
+    """It has `/slots`, unless `--no-slots` has switched that off."""
     seconds_per_token: float = 0.0
     max_tokens: int | None = None
     """Its `-n`."""
@@ -43,70 +42,82 @@ class Habits:
     """It has `--verbose`, which adds the prompt to each reply."""
 
 
-async def is_unused(client: Client) -> bool:
+async def slots_if_shown(client: Client) -> list[Json] | None:
     try:
-        return not any("id_task" in slot for slot in await client.get("/slots"))
-    except Failure:  # `/slots` can be switched off
-        return False
+        return await client.slots()
+    except Failure:
+        return None
 
 
-async def learn_habits(client: Client, vocabulary: Vocabulary, slots: int, unused: bool) -> Habits:
-    [[x, *_], [y, *_]] = await client.tokenize_each(["x", "y"])
-    timed, batch_ends = await _complete(client, [x] * _PROMPT, n_predict=_TIMED, ignore_eos=True)
-    settings, same_slot = timed["generation_settings"], {"id_slot": timed["id_slot"]}
+async def learn_habits(client: Client, vocabulary: Vocabulary, slots: list[Json] | None) -> Habits:
+    """`slots` is what `/slots` showed before our first request.
+
+    No request here names a slot, so each finds the last one's state even on a busy server.
+    """
+    start, other = await _fresh_prompts(client)
+    timed, batch_ends = await _complete(client, start, n_predict=_TIMED, ignore_eos=True)
+    settings = timed["generation_settings"]
 
     # With no limit of its own, a reply shows the server's. The bias ends it at once.
-    branch = [x] * _KEPT + [y]
     at_once = [[token, _CERTAIN] for token in vocabulary.ends]
-    branched, _ = await _complete(client, branch, logit_bias=at_once, **same_slot)
+    branched, _ = await _complete(client, start[:_KEPT] + other[:1], logit_bias=at_once)
     limit = branched["generation_settings"]["n_predict"]
-
-    async def is_reused_in(slot: int | None, ids: list[int]) -> bool:
-        """After another request, and by default in that request's slot."""
-        other = (await client.post("/completion", BLANK, pooled=False))["id_slot"]
-        reply, _ = await _complete(
-            client, ids, n_predict=1, id_slot=other if slot is None else slot
-        )
-        return bool(reply["timings"]["cache_n"])
+    rewinds = branched["timings"]["cache_n"] == _KEPT
 
     async def returns() -> bool:
-        start = [y] * _PROMPT
-        await _complete(client, start, n_predict=1, **same_slot)
-        await _complete(client, start + [x] * _KEPT, n_predict=2, ignore_eos=True, **same_slot)
-        back, _ = await _complete(client, [*start, x], n_predict=1, **same_slot)
+        await _complete(client, other, n_predict=1)
+        await _complete(client, other + start[:_KEPT], n_predict=2, ignore_eos=True)
+        back, _ = await _complete(client, other + start[:1], n_predict=1)
         return bool(back["timings"]["cache_n"] == _PROMPT)
 
-    rewinds = branched["timings"]["cache_n"] == _KEPT
-    clears_idle = slots > 1 and not await is_reused_in(timed["id_slot"], [*branch, y])
     return Habits(
         rewinds=rewinds,
         checkpoints=_PROMPT - BEFORE_THE_END in batch_ends,
-        clears_idle=clears_idle,
-        fetches_into_slot=clears_idle and await is_reused_in(None, [*branch, y, y]),
         returns=not rewinds and await returns(),
         speculates=bool(set(settings.get("speculative.types", "").split(",")) - {"none", ""}),
-        unused=unused,
+        unused=slots is not None and not any("id_task" in slot for slot in slots),
+        shows_slots=slots is not None,
         seconds_per_token=timed["timings"]["predicted_ms"] / _TIMED / 1e3,
         max_tokens=limit if limit > 0 else None,
         prefills=await _prefills(client),
-        verbose=await _is_verbose(client, timed["id_slot"]),
+        verbose=await _is_verbose(client),
     )
+
+
+async def shares_a_context(client: Client) -> bool | None:
+    """If so, any request empties the idle slots. None if other clients are in the way."""
+
+    async def is_busy() -> bool:
+        return any(slot["is_processing"] for slot in await slots_if_shown(client) or ())
+
+    if await is_busy():
+        return None
+    start, other = await _fresh_prompts(client)
+    first, _ = await _complete(client, start, n_predict=1)
+    await client.complete(BLANK)
+    again, _ = await _complete(client, start + other[:1], n_predict=1, id_slot=first["id_slot"])
+    return None if await is_busy() else not again["timings"]["cache_n"]
+
+
+async def _fresh_prompts(client: Client) -> tuple[list[int], list[int]]:
+    """Two that begin differently. One that an earlier proxy has left could crash an old build."""
+    letters = [ids[0] for ids in await client.tokenize_each("abcdefghijklmnopqrstuvwxyz")]
+    one, other = (random.choices(letters[half::2], k=_PROMPT) for half in (0, 1))
+    return one, other
 
 
 async def _complete(client: Client, ids: Sequence[int], **fields: object) -> tuple[Json, list[int]]:
     """The last event, and where each batch of the prompt ended."""
-    # An earlier proxy may have left this very prompt in the slot, which crashes older servers.
-    body = {"prompt": ids, "chat_parser": NO_PARSER, "cache_prompt": "id_slot" in fields, **fields}
+    body = {"prompt": ids, "chat_parser": NO_PARSER, "cache_prompt": True, **fields}
     async with aclosing(client.events("/completion", body, 0)) as stream:
         events = [event async for batch in stream for event in batch]
     progress = (event["prompt_progress"] for event in events if "prompt_progress" in event)
     return events[-1], [step["processed"] for step in progress]
 
 
-async def _is_verbose(client: Client, slot: int) -> bool:
+async def _is_verbose(client: Client) -> bool:
     """Only the routes in OpenAI's format show it."""
-    body = {"prompt": "x", "n_predict": 1, "chat_parser": NO_PARSER, "cache_prompt": False}
-    return "__verbose" in await client.post("/v1/completions", body | {"id_slot": slot})
+    return "__verbose" in await client.complete(BLANK | {"prompt": "x"}, route="/v1/completions")
 
 
 async def _prefills(client: Client) -> bool:

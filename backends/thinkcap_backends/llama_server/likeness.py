@@ -5,6 +5,7 @@ from bisect import bisect_left
 
 _SIMILAR = 0.1
 _WORTH_FETCHING = 0.25
+_LEAST = 32  # ids. A template's opening alone is not worth keeping turns apart for.
 
 
 def shared_length(one: "array[int]", other: "array[int]") -> int:
@@ -14,9 +15,10 @@ def shared_length(one: "array[int]", other: "array[int]") -> int:
     return bisect_left(lengths, True, key=lambda length: not first.startswith(second[:length]))
 
 
-def attracts(shared: int, prompt: int) -> bool:
-    """Whether an idle slot that has this much of a prompt is preferred to an empty one."""
-    return shared > _SIMILAR * prompt
+def are_alike(one: "array[int]", other: "array[int]") -> bool:
+    """Whether a request with either prompt would prefer the other's idle slot to an empty one."""
+    shared = shared_length(one, other)
+    return shared > _SIMILAR * min(len(one), len(other)) and (shared >= _LEAST or one == other)
 
 
 def is_fetched(shared: int, held: int) -> bool:

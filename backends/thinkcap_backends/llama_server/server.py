@@ -22,7 +22,7 @@ class LlamaCpp(Server):
     def __init__(self, http: Http, options: UpstreamOptions) -> None:
         super().__init__(http, options)
         self._props: Json = {}
-        self._engines: dict[str | None, tuple[list[object], Engine]] = {}
+        self._engines: dict[str | None, tuple[list[object], LlamaServer]] = {}
         self._learning = asyncio.Lock()
 
     async def recognize(self) -> bool:
@@ -38,7 +38,9 @@ class LlamaCpp(Server):
 
     async def only_engine(self) -> Engine | None:
         if self.capacity is None:
-            return await self._learn(Client(self.http), self._props)
+            engine = await self._learn(Client(self.http), self._props)
+            await engine.learn_its_context(self.options.shared_context)
+            return engine
         await self.list_models()
         return None
 
@@ -47,7 +49,7 @@ class LlamaCpp(Server):
         props = await client.get("/props", patience=self.options.load_seconds)  # this loads it
         return await self._learn(client, props)
 
-    async def _learn(self, client: Client, props: Json) -> Engine:
+    async def _learn(self, client: Client, props: Json) -> LlamaServer:
         signature = [props.get(key) for key in _SIGNATURE]
         known = self._engines.get(client.model)
         if known and known[0] == signature:
@@ -58,7 +60,7 @@ class LlamaCpp(Server):
                 known = self._engines[client.model] = signature, await self._connect(client, props)
             return known[1]
 
-    async def _connect(self, client: Client, props: Json) -> Engine:
+    async def _connect(self, client: Client, props: Json) -> LlamaServer:
         await self.list_models()
         listing = next(m for m in self.models if client.model in (None, m["id"]))
         return await LlamaServer.connect(client, props, listing, self.options.shared_context)

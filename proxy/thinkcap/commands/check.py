@@ -8,7 +8,7 @@ from thinkcap.core.request import Request, Thinking
 from thinkcap.model.profile import Profile
 from thinkcap.runtime.run import Run
 from thinkcap.runtime.service import Service
-from thinkcap.turn.transitions import MOST_TOKENS_TO_SETTLE
+from thinkcap.turn.handover import MOST_TOKENS_TO_SETTLE
 from thinkcap_backends.protocol import ModelCard
 
 _BUDGET = 48

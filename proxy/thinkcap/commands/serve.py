@@ -5,7 +5,7 @@ import errno
 import signal
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from ipaddress import ip_address
 
@@ -16,6 +16,7 @@ from thinkcap.commands import systemd
 from thinkcap.commands.greeting import greet
 from thinkcap.config.reload import reloaded
 from thinkcap.config.settings import Settings
+from thinkcap.runtime.run import Run
 from thinkcap.runtime.service import Service
 from thinkcap.server.access import is_loopback
 from thinkcap.server.app import App
@@ -129,11 +130,22 @@ def _allow_every_descriptor() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
 
+def _put_clients_first(runs: Collection[Run]) -> None:
+    """The time that is left goes to those who are there to take their answer."""
+    a_client_waits = any(run.waiting and not run.in_background for run in runs)
+    for run in runs:
+        if run.in_background and run.lease:
+            run.lease.place.goes_last = True
+            if a_client_waits and not run.waiting:
+                run.answer_now("shutdown")
+
+
 async def _wind_down(app: App, grace: float) -> None:
     async def wait_for_turns(seconds: float) -> None:
         with suppress(ValueError):  # there are none
             await asyncio.wait(app.work, timeout=seconds)
 
+    _put_clients_first(app.activity.running)
     await wait_for_turns(grace * _THINKING_SHARE)
     for run in app.activity.running:
         run.answer_now("shutdown")

@@ -11,17 +11,20 @@ from thinkcap.core import seeds
 from thinkcap.core.events import Emit, Logprobs
 from thinkcap.runtime.ledger import Ledger
 from thinkcap.runtime.probe import probe
+from thinkcap.runtime.siblings import Siblings
 from thinkcap.turn.brief import Brief
 from thinkcap.turn.transitions import Turn
 from thinkcap_backends.constraints.kinds import Compiled, Trial
-from thinkcap_backends.errors import EngineError, EngineLost, Rejected
-from thinkcap_backends.leg import Leg
+from thinkcap_backends.errors import ContextFull, EngineError, EngineLost, Rejected
+from thinkcap_backends.leg import Leg, Tokens
 from thinkcap_backends.pool import Lease
-from thinkcap_backends.protocol import Seat, ShowsProgress
+from thinkcap_backends.protocol import Seat, ShowsProgress, WritesEndings
 from thinkcap_backends.sampling import placing
 
 _MOST_EMPTY_LEGS = 20
+_ROOM_TO_GO_ON = 4  # A turn that a full context has dropped waits until a quarter of it is free.
 _REMAKE_TEMPERATURE = 0.8  # llama.cpp's default
+_TOOK_OVER = "the engine was lost, and another took over"
 _NO_PROBABILITIES = (
     "the thinking cannot end early, because the engine makes up the probabilities of drafted "
     "tokens: update it, or switch off speculative decoding"
@@ -43,6 +46,7 @@ class Driver:
         lasting: bool = False,
         on_progress: Callable[[int, int], None] | None = None,
         clock: float | None = None,
+        siblings: Siblings | None = None,
     ) -> None:
         self.clock = clock
         """The turn's time at its last token. It stands still until a retry's first one."""
@@ -53,6 +57,7 @@ class Driver:
         self._sampling = sampling
         self._emit = emit
         self._on_progress = on_progress
+        self._siblings = siblings
         self._forks, self._lasting = forks, lasting
         self.resumable = True
         """Not once a grammar has held a token, because no engine can take one up half way."""
@@ -62,30 +67,45 @@ class Driver:
             self.ledger.resumed(len(turn.ids), "a retry went on from a turn that was abandoned")
 
     async def run(self) -> None:
-        turn = self._turn
-        grammar = None if self._resumed else turn.brief.grammar
-        trial = None if grammar is None else turn.brief.compile(Trial(Compiled(grammar)))
+        turn, spare, checked = self._turn, 0, self._resumed
         while not turn.finish:
             try:
-                async with self._lease.seat(turn.ids) as seat:
-                    self.ledger.seated()
-                    if self._on_progress and isinstance(seat, ShowsProgress):
-                        seat.on_progress = self._on_progress
-                    self._newly_seated = True
-                    if trial:
-                        await self._check(seat, trial.grammar)
-                        trial = None
+                async with self._lease.seat(turn.ids, spare) as seat:
+                    await self._take(seat)
+                    if not checked:
+                        await self._check_the_grammar(seat)
+                        checked = True
                     await self._run_legs(seat)
             except EngineLost as loss:
                 if turn.finish:
                     break
-                if not self.resumable:
-                    raise EngineLost(
-                        f"{loss}, inside an answer that a grammar constrains"
-                    ) from loss
-                await self._lease.replace(loss)
-                self.ledger.moved(len(turn.ids))
+                await self._recover(loss)
+                spare = (
+                    self._lease.engine.card.context
+                    // _ROOM_TO_GO_ON
+                    * isinstance(loss, ContextFull)
+                )
+            self._siblings = None
         self._emit(turn.reader.take())
+
+    async def _take(self, seat: Seat) -> None:
+        self.ledger.seated()
+        self._newly_seated = True
+        if self._on_progress and isinstance(seat, ShowsProgress):
+            seat.on_progress = self._on_progress
+        if self._siblings:
+            await self._siblings.all_prepared()
+            await self._lease.all_seated()
+
+    async def _recover(self, loss: EngineLost) -> None:
+        turn, is_full = self._turn, isinstance(loss, ContextFull)
+        # Our own grammars have a validator behind them, so their replies can go on without one.
+        if not self.resumable and (turn.brief.has_clients_grammar or not is_full):
+            raise EngineLost(f"{loss}, inside an answer that a grammar constrains") from loss
+        turn.give_up_leg()
+        self._resumed = self._resumed or turn.completion_tokens > 0
+        await (self._lease.back_off(loss) if is_full else self._lease.replace(loss))
+        self.ledger.interrupted(len(turn.ids), str(loss) if is_full else _TOOK_OVER)
 
     async def run_again(self, brief: Brief) -> None:
         """Have the turn's calls or its answer made anew, from the thought that it has."""
@@ -103,40 +123,54 @@ class Driver:
         await self.run()
 
     async def _run_legs(self, seat: Seat) -> None:
-        turn, empty_legs = self._turn, 0
+        empty_legs = 0
         can_probe = not self._lease.engine.why_no_probes
-        turn.allow_probes(math.inf if can_probe else 0)
-        while leg := turn.next_leg():
+        while leg := self._next_leg(seat, can_probe=can_probe):
             if leg.aside:
                 can_probe = await self._probe(seat, leg)
             else:
                 empty_legs = 0 if await self._run_leg(seat, leg) else empty_legs + 1
             if empty_legs == _MOST_EMPTY_LEGS:
                 raise EngineError("the engine keeps ending its replies without a token")
-            turn.allow_probes(seat.report.spare_probes if can_probe else 0)
+
+    def _next_leg(self, seat: Seat, *, can_probe: bool) -> Leg | None:
+        turn, probes, longest_ending = self._turn, math.inf, 0.0
+        if isinstance(seat, WritesEndings):
+            probes, longest_ending = seat.spare_probes, seat.longest_ending(self._sampling)
+            if can_probe and turn.brief.probes and turn.may_think and (why := seat.why_no_probes):
+                probes, self.ledger.advice = 0, f"the thinking could not end early, because {why}"
+        turn.allow(probes if can_probe else 0, longest_ending)
+        return turn.next_leg()
 
     async def _run_leg(self, seat: Seat, leg: Leg) -> int:
-        turn, received = self._turn, 0
+        turn, received, now = self._turn, 0, time.monotonic()
         self.ledger.begin(len(leg.ids), after_cut=turn.cut_by is not None)
         async with aclosing(seat.generate(self._placed(self._with_sampling(leg)))) as stream:
             async for tokens in stream:
-                if turn.finish:  # the engine has missed a stop, so hang up on it
+                if turn.finish or turn.gives_up_leg:  # The engine runs on, so hang up on it.
                     break
-                now = time.monotonic()
-                if self._paused_for is None:
-                    self._paused_for = now - (self.clock or now)
-                self.clock = now - self._paused_for
-                turn.receive(tokens.ids, self.clock)
+                length, was_cut = len(turn.ids), turn.cut_by
+                if tokens.is_ending and turn.receive_ending(tokens.ids):
+                    if turn.cut_by and not was_cut:
+                        self.ledger.cut_in_mid_leg(length, now)
+                    self._emit(turn.reader.take())
+                    continue
+                self._receive(tokens, now := time.monotonic())
                 if turn.wants_stop:
                     seat.stop()
-                if not received:
-                    self.ledger.first_token(now)
-                    self.resumable = leg.grammar is None
                 received += len(tokens.ids)
-                events = turn.reader.take()
-                self._emit([*events, Logprobs(tokens.logprobs)] if tokens.logprobs else events)
+                self.resumable = leg.grammar is None or not turn.is_in_a_value
         self.ledger.end(seat.report, len(turn.ids), received)
         return received
+
+    def _receive(self, tokens: Tokens, now: float) -> None:
+        if self._paused_for is None:
+            self._paused_for = now - (self.clock or now)
+        self.clock = now - self._paused_for
+        self._turn.receive(tokens.ids, self.clock)
+        self.ledger.first_token(now)
+        events = self._turn.reader.take()
+        self._emit([*events, Logprobs(tokens.logprobs)] if tokens.logprobs else events)
 
     async def _probe(self, seat: Seat, leg: Leg) -> bool:
         """Return whether the engine's probabilities can be trusted."""
@@ -152,7 +186,8 @@ class Driver:
         """Tell the engine where the leg stands in its conversation."""
         opens, self._newly_seated = self._newly_seated, False
         resumes = opens and self._resumed
-        return replace(leg, opens=opens, resumes=resumes, forks=self._forks, lasting=self._lasting)
+        leg = replace(leg, forks=self._forks, lasting=self._lasting, choice_of=self._siblings)
+        return replace(leg, opens=opens, resumes=resumes)
 
     def _with_sampling(self, leg: Leg) -> Leg:
         sampling, seed = self._sampling, self._sampling.get("seed")
@@ -164,14 +199,22 @@ class Driver:
             sampling = {**sampling, "ignore_eos": False}  # a whole grammar allows nothing else
         return replace(leg, sampling=sampling)
 
-    async def _check(self, seat: Seat, grammar: str) -> None:
+    async def _check_the_grammar(self, seat: Seat) -> None:
         """Have the engine compile a grammar before any thinking is spent.
 
         The leg reads all of the prompt but its last token, which the turn needs anyway. Older
         servers ignore a broken grammar, so the token that they make has to prove it.
         """
+        brief = self._turn.brief
+        # A seat that writes endings gets our own grammars with the first leg, and can compile them.
+        if brief.grammar is None or (
+            isinstance(seat, WritesEndings) and not brief.has_clients_grammar
+        ):
+            return
+        if (trial := brief.compile(Trial(Compiled(brief.grammar)))) is None:
+            return
         ids = self._turn.ids[:-1] or self._turn.ids
-        leg = self._placed(Leg(ids, 1, grammar=grammar, sampling=placing(self._sampling)))
+        leg = self._placed(Leg(ids, 1, grammar=trial.grammar, sampling=placing(self._sampling)))
         self.ledger.begin(len(ids), after_cut=False)
         engine = self._lease.engine
         try:

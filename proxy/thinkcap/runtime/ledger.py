@@ -44,9 +44,9 @@ class Ledger:
     def seated(self) -> None:
         self.seated_at = self.seated_at or time.monotonic()
 
-    def moved(self, length: int) -> None:
+    def interrupted(self, length: int, cause: str) -> None:
         self._held = length - 1 if self.first_token_at else 0
-        self._loss = "the engine was lost, and another took over"
+        self._loss = cause
 
     def resumed(self, length: int, cause: str) -> None:
         self._held, self._loss = length - 1, cause
@@ -56,6 +56,10 @@ class Ledger:
         self.legs, self._given = self.legs + 1, length
         if after_cut and self.cut_at is None:
             self.cut_at = time.monotonic()
+
+    def cut_in_mid_leg(self, length: int, at: float) -> None:
+        """The engine has ended the thought by itself, so it holds all ids and reads none."""
+        self.cut_at, self.after_cut = at, LegReport(reused=length, read=0)
 
     def first_token(self, now: float) -> None:
         self.first_token_at = self.first_token_at or now

@@ -46,6 +46,8 @@ class Run:
     """Why it has been told to answer now."""
     preset: str | None = field(default=None, kw_only=True)
     lease: Lease | None = field(default=None, init=False)
+    in_background: bool = field(default=False, init=False)
+    """No client waits for it on a connection."""
     retryable: bool = field(default=False, init=False)
     resumes: Suspended | None = field(default=None, init=False)
     """The abandoned turn that this one is a retry of, until it goes on from there."""

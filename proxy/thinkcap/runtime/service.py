@@ -20,6 +20,7 @@ from thinkcap.runtime.ledger import Ledger
 from thinkcap.runtime.native import NativeTurn
 from thinkcap.runtime.run import Run
 from thinkcap.runtime.setup import Setup
+from thinkcap.runtime.siblings import Siblings
 from thinkcap.runtime.suspended import Suspended
 from thinkcap.runtime.telemetry import Telemetry
 from thinkcap.runtime.usage import Tokens
@@ -138,17 +139,18 @@ class Service:
     ) -> Outcome:
         request, prompts = setup.request, self.prompts(setup)
         earlier = run.resumes if run.resumes and run.resumes.fits(setup.engine.card) else None
-        prompt = earlier.prompt if earlier else await prompts.build(request, setup.variables)
-        run.prompt_tokens = len(prompt.ids)
-        if prompt.warning:
-            warnings = (*request.warnings, prompt.warning)
-            setup = replace(setup, request=replace(request, warnings=warnings))
+        with request.once("siblings", Siblings).preparing():
+            prompt = earlier.prompt if earlier else await prompts.build(request, setup.variables)
+            run.prompt_tokens = len(prompt.ids)
+            if prompt.warning:
+                warnings = (*request.warnings, prompt.warning)
+                setup = replace(setup, request=replace(request, warnings=warnings))
+            await setup.compile()
+            turn = earlier.turn if earlier else await setup.turn(prompt)
         if request.max_tokens == 0:
             outcome = await warm_up(setup, prompt, lease)
             prompts.remember(prompt, ())
             return outcome
-        await setup.compile()
-        turn = earlier.turn if earlier else await setup.turn(prompt)
         driver = _driver(setup, prompt, turn, lease, validation.emit, earlier)
         run.attach(turn, driver.ledger)
         run.resumes = None
@@ -181,6 +183,8 @@ def _driver(
             emit, request.reports, len(prompt.ids), lambda: turn.completion_tokens, explained or 0
         )
         emit, on_progress = watch.emit, watch.note_reading if explained is None else None
+    # Choices that share a request cannot be stopped one by one, as a deadline would need.
+    together = request.shared is not None and setup.terms.deadline is None and not earlier
     return Driver(
         turn,
         lease,
@@ -191,6 +195,7 @@ def _driver(
         lasting=bool(request.tools) or any("reasoning_content" in m for m in request.messages),
         on_progress=on_progress,
         clock=earlier.clock if earlier else None,
+        siblings=request.once("siblings", Siblings) if together else None,
     )
 
 

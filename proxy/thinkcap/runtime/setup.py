@@ -7,6 +7,7 @@ from functools import cached_property, partial
 
 from thinkcap.config.terms import Terms
 from thinkcap.core.request import Request
+from thinkcap.model.cues import Cues
 from thinkcap.model.profile import Profile
 from thinkcap.model.prompt.build import Prompt
 from thinkcap.policies.choose import policies_for
@@ -112,8 +113,11 @@ class Setup:
             policies_for(terms, script, card.vocabulary),
             self.engine.compile,
             script=script,
+            cues=await Cues.of(script, self.engine, profile.guard) if script else None,
+            probes=terms.confidence is not None,
             expects_thought=prompt.expects_thought,
             grammar=self.answer.grammar if self.answer else None,
+            has_clients_grammar=isinstance(self._constraint(tools), ClientGrammar),
             tools=tools,
             stop=request.stop,
             banned=self._banned(card),

@@ -16,7 +16,9 @@ async def warm_up(setup: Setup, prompt: Prompt, lease: Lease) -> Outcome:
     ids, sampling = prompt.ids, placing(setup.request.sampling)
     ledger = Ledger(setup.explained(prompt))
     ledger.begin(len(ids), after_cut=False)
-    leg = Leg(ids, 1, sampling=sampling, opens=True, forks=setup.profile.forks.find(ids))
+    leg = Leg(
+        ids, 1, sampling=sampling, opens=True, final=True, forks=setup.profile.forks.find(ids)
+    )
     async with lease.seat(ids) as seat, aclosing(seat.generate(leg)) as stream:
         async for _ in stream:
             pass

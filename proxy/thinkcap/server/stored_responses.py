@@ -113,6 +113,7 @@ class StoredResponses:
         self, http: web.Request, exchange: Exchange, given: Input
     ) -> web.StreamResponse:
         owner, writer = exchange.runs[0].owner, _writer_of(exchange.order)
+        exchange.runs[0].in_background = True
         recording = Recording(exchange, waits_for_a_token=False)
         background = _Background(recording, writer, given)
         recording.on_growth = partial(self._store.update, owner, writer.id, background)

@@ -26,11 +26,14 @@ class Legs:
     def plan(self, phase: Phase, verdict: Verdict) -> Leg:
         ids, room, reader = self.transcript.ids, self.transcript.room, self.transcript.reader
         if isinstance(phase, Constrained):
-            return Leg(ids, room, grammar=self.brief.grammar)
+            # No engine can take up a grammar half way, so then only the validator is left.
+            return Leg(
+                ids, room, grammar=None if reader.replied else self.brief.grammar, final=True
+            )
         if isinstance(phase, Calling) and reader.call and reader.call.in_doubt:
             return self.step()  # A grammar would make a call of what may be only a mention.
         if isinstance(phase, Calling) and (grammar := self._call_grammar(reader.call)):
-            return Leg(ids, room, grammar=grammar)
+            return Leg(ids, room, grammar=grammar, final=True)
         # A new leg's stop strings would miss a marker that began in the last one.
         if not reader.settled:
             return self.step()
@@ -40,7 +43,8 @@ class Legs:
             return self._thought(verdict, opens=isinstance(phase, Opening))
         script = self.brief.script
         start = (script.family.start_marker,) if script and reader.may_think_again else ()
-        return Leg(ids, room, (*start, *self._openers, *self.brief.stop), banned=self._banned)
+        stop = (*start, *self._openers, *self.brief.stop)
+        return Leg(ids, room, stop, banned=self._banned, final=not self._openers)
 
     def step(self, also_banned: Iterable[int] = ()) -> Leg:
         """A leg of one token."""
@@ -98,7 +102,7 @@ def _pausing(leg: Leg, probe: Probe) -> Leg:
         limit = probe.after
     else:  # these legs double, in case the model writes no paragraphs
         limit = max(-probe.after, _USUAL_PARAGRAPH)
-        leg = replace(leg, stop=(*leg.stop, PARAGRAPH), ends_soon=-probe.after < _USUAL_PARAGRAPH)
+        leg = replace(leg, stop=(*leg.stop, PARAGRAPH))
     if limit + LONGEST_PROBE >= leg.limit:
         return leg
     return replace(leg, limit=limit, exact=False, horizon=leg.limit)

@@ -23,7 +23,7 @@ def leg(said: Transcript, script: Script, banned: tuple[int, ...]) -> Leg:
     """A model that begins another paragraph is not about to close, so it is stopped there."""
     stop = (script.family.end_marker, PARAGRAPH)
     ids = [*said.ids, *script.ask.ids]
-    return Leg(ids, LONGEST_PROBE, stop, banned=banned, ends_soon=True, aside=True)
+    return Leg(ids, LONGEST_PROBE, stop, banned=banned, aside=True)
 
 
 def reading(probe: Probing, script: Script, vocabulary: Vocabulary) -> Reading:

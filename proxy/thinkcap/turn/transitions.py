@@ -9,16 +9,17 @@ Tokens go in, and events and legs come out. It does no I/O:
                 engine.stop()
 
 The model's own markers move the turn while tokens flow. Our insertions move it between two legs,
-while the engine stands still.
+while the engine stands still, unless the engine can write them itself (`handover.py`).
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from thinkcap.core.events import Finish, Reason
 from thinkcap.model.markers import Zone
 from thinkcap.model.script import Insert, Script
 from thinkcap.turn import probes
 from thinkcap.turn.brief import Brief
+from thinkcap.turn.handover import MOST_TOKENS_TO_SETTLE, Handover, hand_over
 from thinkcap.turn.legs import Legs
 from thinkcap.turn.limits import Limits
 from thinkcap.turn.phases import (
@@ -41,7 +42,6 @@ from thinkcap.turn.reader import Place, Reader
 from thinkcap.turn.transcript import Transcript
 from thinkcap_backends.leg import Leg
 
-MOST_TOKENS_TO_SETTLE = 16  # a model can go on beginning markers for ever
 _MOST_CLOSINGS = 5
 _MOST_PRODS = 3
 
@@ -72,7 +72,12 @@ class Turn:
         """Why a policy has ended the whole turn."""
         self.overrun = 0
         self.wants_stop = False
+        self.gives_up_leg = False
+        """Whatever else the running leg makes is of no use, so the engine may be hung up on."""
 
+        self._handover: Handover | None = None
+        self._longest_ending = 0.0
+        self._lost_its_grammar = False
         self._legs = Legs(brief, self.transcript)
         self._watchers = [p for p in brief.policies if type(p).fires is not Policy.fires]
         self._reply_watchers = [p for p in brief.policies if type(p).stops is not Policy.stops]
@@ -117,9 +122,17 @@ class Turn:
         """End the thinking as soon as the engine can be stopped."""
         self.wanted_cut = self.wanted_cut or reason
 
-    def allow_probes(self, count: float) -> None:
-        """Say how many more the engine can take back at no cost."""
-        self.transcript.spare_probes = count
+    @property
+    def is_in_a_value(self) -> bool:
+        return isinstance(self.phase, Calling | Constrained) and self.reader.replied
+
+    def allow(self, probes: float, longest_ending: float = 0) -> None:
+        """Say how many more probes cost nothing, and how long a thought the engine can end."""
+        self.transcript.spare_probes, self._longest_ending = probes, longest_ending
+
+    def give_up_leg(self) -> None:
+        self.gives_up_leg = True
+        self._lost_its_grammar = self._lost_its_grammar or self.is_in_a_value
 
     def review(self) -> Verdict:
         """Ask the policies. A cut or a lower bound takes effect even in the middle of a leg."""
@@ -137,19 +150,54 @@ class Turn:
     # While tokens flow.
 
     def receive(self, ids: Iterable[int], now: float = 0) -> None:
-        reader, ends = self.reader, self.brief.vocabulary.ends
+        reader, ends, handover = self.reader, self.brief.vocabulary.ends, self._handover
         for token in ids:
             if self.finish or self._held or len(self.ids) >= self._most_ids:
                 self.wants_stop = True
                 return
+            if self.gives_up_leg or (handover and not handover.allows(token, self._most_thought)):
+                self.give_up_leg()
+                return
             unusual = self._doubt or token in ends or token == self._end_marker
             if unusual and (doubt := self._doubt_about(token)):
-                self._held = Held(token, doubt)
+                self._held, self.gives_up_leg = Held(token, doubt), handover is not None
             else:
                 self._accept(token, now)
+                if handover:
+                    self._follow_the_engine(handover, token)
         # Thinking passes its bound if that was lowered, or if a drafted call was no call after all.
-        if self.wanted_cut or reader.thought_tokens > self._most_thought:
+        if self.wanted_cut or (reader.thought_tokens > self._most_thought and not handover):
             self.wants_stop = reader.zone is Zone.THOUGHT and reader.settled
+
+    def receive_ending(self, ids: Sequence[int]) -> bool:
+        """Take tokens that spell the leg's ending. False means that they are the model's own."""
+        handover, script, reader = self._handover, self.brief.script, self.reader
+        assert handover and handover.ending and script
+        if self.finish or self.gives_up_leg:
+            return True
+        in_thought = reader.zone is Zone.THOUGHT and not self.transcript.closings
+        due = self.wanted_cut or reader.thought_tokens >= self._most_thought
+        if in_thought and (due or handover.wraps_up):
+            self._note_closing()
+            self.cut_by, self.wants_stop = self.wanted_cut or self.limits.reason, False
+            self.ids += ids
+            reader.quote(script.wrap_up.text * handover.wraps_up)
+            reader.write(
+                script.close.text.replace(script.family.end_marker, handover.ending.end.text)
+            )
+            self._follow_the_reader()
+            self._follow_the_engine(handover, ids[-1])
+        elif in_thought or (handover.reply_at is not None and not handover.wraps_up):
+            return False
+        else:
+            self.give_up_leg()
+        return True
+
+    def _follow_the_engine(self, handover: Handover, token: int) -> None:
+        if not handover.follows(token, was_told_to_stop=self.wanted_cut is not None):
+            self.give_up_leg()
+        elif self.reader.muted and handover.at_the_answer:
+            self._begin_the_answer()
 
     def receive_probe(self, ids: Iterable[int], logprobs: Iterable[float]) -> None:
         """The tokens of a leg that is an aside."""
@@ -160,6 +208,10 @@ class Turn:
     def _doubt_about(self, token: int) -> Doubt | None:
         if token == self._end_marker and self.reader.zone is Zone.THOUGHT:
             return Doubt.EARLY_CLOSE if self.review().think_on else None
+        if self._handover and self._doubt:  # Its leg goes on, so the start is judged as it comes.
+            if isinstance(self.phase, Opening):
+                return None if self._begins_the_marker(token) else self._doubt
+            self._doubt = None
         if self._ends_turn(token) and self._doubt is not Doubt.START:
             return Doubt.END_OF_TURN
         return self._doubt
@@ -175,6 +227,8 @@ class Turn:
         reader.decode(token)
         if reader.zone is not self._zone:
             self._follow_the_reader()
+            if self._handover and reader.zone is Zone.THOUGHT:
+                self.review()
             if self.phase == Calling() and not reader.calls:
                 self._way_back = len(self.ids), reader.place
         if self.wanted_cut:
@@ -206,29 +260,42 @@ class Turn:
     def next_leg(self) -> Leg | None:
         """Call when the engine has stopped. None means that the turn is over."""
         held, self._held, self.wants_stop = self._held, None, False
+        self._handover, self.gives_up_leg = None, False
         prods, reader = self.transcript.prods, self.reader
         self._steer(held)
-        # A grammar cannot be resumed, so its leg is the last.
-        spent = isinstance(self.phase, Constrained) and reader.replied
+        # A leg under a grammar is the last, unless it was given up.
+        spent = (
+            isinstance(self.phase, Constrained) and reader.replied and not self._lost_its_grammar
+        )
         if not self.finish and (spent or self.transcript.room <= 0):
             self._end("length")
         if self.finish:
             return None
         if reader.muted and not self.may_think:
-            reader.unmute(literal=bool(self.brief.grammar))
-            if reader.literal:
-                self.phase, self._way_back = Constrained(), (len(self.ids), reader.place)
+            self._begin_the_answer()
         verdict = self.review()
         script = self.brief.script
         if script and self.phase == Thinking() and probes.is_due(verdict, self.transcript, script):
             self.phase = Probing()
             return probes.leg(self.transcript, script, self.brief.banned)
         self._doubt = self._doubt_ahead(verdict)
-        if self._doubt:
-            return self._legs.step()
-        if self.transcript.prods > prods and not isinstance(self.phase, Constrained):
+        if self.transcript.prods > prods and not (
+            self._doubt or isinstance(self.phase, Constrained)
+        ):
             return self._legs.step(also_banned=self.brief.vocabulary.ends)
-        return self._legs.plan(self.phase, verdict)
+        self._handover = hand_over(
+            self.brief, self.transcript, self.phase, verdict, self._longest_ending
+        )
+        if self._handover:
+            return self._handover.leg
+        return self._legs.step() if self._doubt else self._legs.plan(self.phase, verdict)
+
+    def _begin_the_answer(self) -> None:
+        """From here on, the request's grammar writes the reply."""
+        reader = self.reader
+        reader.unmute(literal=bool(self.brief.grammar))
+        if reader.literal:
+            self.phase, self._way_back = Constrained(), (len(self.ids), reader.place)
 
     def _doubt_ahead(self, verdict: Verdict) -> Doubt | None:
         """Whether the next token has to be seen before it is kept."""
@@ -290,7 +357,7 @@ class Turn:
             case Doubt.EARLY_CLOSE | Doubt.END_OF_TURN if thinks_on:
                 self._nudge(script)
             case Doubt.START if self._doubt_ahead(verdict):  # a cut may have removed the doubt
-                self._start(held.token, piece, script, must_think=verdict.think_on)
+                self._start(held.token, script, must_think=verdict.think_on)
             case Doubt.START | Doubt.END_OF_TURN if self._ends_turn(held.token):
                 self._end_or_go_on(held.token, script)
             case Doubt.SENTENCE if piece[:1].isspace():
@@ -298,17 +365,23 @@ class Turn:
             case _:
                 self._accept(held.token)
 
-    def _start(self, token: int, piece: str, script: Script, *, must_think: bool) -> None:
+    def _start(self, token: int, script: Script, *, must_think: bool) -> None:
         """Opening leads to Thinking if the token is part of the start marker, or if we insist."""
         marker, begun = script.family.start_marker, self.reader.unfinished_marker
-        written = (begun + piece).lstrip()
-        on_course = marker.lstrip().startswith(written) or written.startswith(marker.lstrip())
-        if piece and on_course and self.completion_tokens < MOST_TOKENS_TO_SETTLE:
+        if self._begins_the_marker(token):
             self._accept(token)
         elif (begun or must_think) and marker.startswith(begun):
             self._insert(script.starts[len(begun)])
         else:
             self._skip_thinking(script)
+
+    def _begins_the_marker(self, token: int) -> bool:
+        assert self.brief.script
+        marker = self.brief.script.family.start_marker.lstrip()
+        piece = self.brief.vocabulary.pieces[token].decode(errors="ignore")
+        written = (self.reader.unfinished_marker + piece).lstrip()
+        on_course = marker.startswith(written) or written.startswith(marker)
+        return bool(piece) and on_course and self.completion_tokens < MOST_TOKENS_TO_SETTLE
 
     def _end_or_go_on(self, token: int | None, script: Script) -> None:
         """The model has tried to end its turn, which it may do only once it has replied."""
@@ -414,6 +487,7 @@ class Turn:
         """Drop the calls or the constrained answer, and write them anew under these grammars."""
         reader, script = self.reader, brief.script
         self.brief, self._legs, self.finish = brief, Legs(brief, self.transcript), None
+        self._lost_its_grammar = False
         # A draft stays as thinking, so the engine has nothing to take back but the end of turn.
         way_back = (len(self.ids) - 1, reader.stood) if reader.stood else self._way_back
         assert way_back
