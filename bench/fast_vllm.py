@@ -16,7 +16,7 @@ from aiohttp import web
 
 from bench.arms import ENDLESS
 from tests import puppet
-from thinkcap_backends.tokenizer_files import TokenizerFiles
+from thinkcap_backends.text.tokenizer_files import TokenizerFiles
 
 
 def _event(**fields):

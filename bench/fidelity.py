@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tests import engines, fidelity
 from tests.rig import Proxy
-from thinkcap.runtime import logs
+from thinkcap.observe import logs
 
 COLUMNS = ("texts", "right alone", "right through", "ambiguous", "spoilt")
 

@@ -10,8 +10,8 @@ from collections import Counter
 
 from thinkcap.policies.counting import Counting
 from thinkcap.policies.loop import Loop
-from thinkcap_backends.tokenizer_files import TokenizerFiles
-from thinkcap_backends.vocabulary import Vocabulary
+from thinkcap_backends.text.tokenizer_files import TokenizerFiles
+from thinkcap_backends.text.vocabulary import Vocabulary
 
 
 def main(path, tokenizer="HuggingFaceTB/SmolLM3-3B"):

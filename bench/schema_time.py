@@ -14,12 +14,12 @@ from hypothesis import HealthCheck, given, settings, target
 
 from tests import schemas
 from thinkcap.runtime.grammars import Grammars
-from thinkcap_backends.constraints.kinds import OpenCall, Schema
-from thinkcap_backends.constraints.limits import Unsupported
-from thinkcap_backends.constraints.syntax import SYNTAXES
-from thinkcap_backends.constraints.tools import Toolset
 from thinkcap_backends.errors import Rejected
-from thinkcap_backends.gbnf.compiler import compile_gbnf
+from thinkcap_backends.grammar.gbnf.compiler import compile_gbnf
+from thinkcap_backends.grammar.kinds import OpenCall, Schema
+from thinkcap_backends.grammar.limits import Unsupported
+from thinkcap_backends.grammar.syntax import SYNTAXES
+from thinkcap_backends.grammar.tools import Toolset
 
 
 async def timed(tools, answer):

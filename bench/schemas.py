@@ -14,9 +14,9 @@ from pathlib import Path
 
 from tests import puppet
 from tests.judge import Judge
-from thinkcap_backends.constraints.kinds import Schema
-from thinkcap_backends.constraints.limits import Unsupported
-from thinkcap_backends.gbnf.compiler import compile_gbnf
+from thinkcap_backends.grammar.gbnf.compiler import compile_gbnf
+from thinkcap_backends.grammar.kinds import Schema
+from thinkcap_backends.grammar.limits import Unsupported
 
 
 def findings(judge, record):

@@ -28,7 +28,7 @@ collect_ignore = (
 @pytest.fixture(autouse=True)
 def keep_logging_as_it_is():
     """A command would leave the log on a stream that pytest closes after the test."""
-    with patch("thinkcap.runtime.logs.configure", autospec=True):
+    with patch("thinkcap.observe.logs.configure", autospec=True):
         yield
 
 

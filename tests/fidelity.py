@@ -15,7 +15,7 @@ from tests import engines, puppet
 from tests.rig import QUESTION
 from tests.toy import toy_for
 from thinkcap.model.markers import Zone
-from thinkcap_backends.constraints.syntax import CALL_ID, GEMMA_QUOTE, NAME, Tags, closers_in
+from thinkcap_backends.grammar.syntax import CALL_ID, GEMMA_QUOTE, NAME, Tags, closers_in
 
 TEMPLATES = [
     *("Qwen3.5-4B", "Qwen-Qwen3-0.6B", "Qwen3-Coder", "ByteDance-Seed-OSS", "GLM-4.6"),

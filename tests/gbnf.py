@@ -1,7 +1,7 @@
 """Short ways to compile a constraint."""
 
-from thinkcap_backends.constraints.kinds import OpenCall, Schema
-from thinkcap_backends.gbnf.compiler import compile_gbnf
+from thinkcap_backends.grammar.gbnf.compiler import compile_gbnf
+from thinkcap_backends.grammar.kinds import OpenCall, Schema
 
 
 def answer_grammar(schema, plain_numbers=False):

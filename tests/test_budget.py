@@ -12,8 +12,8 @@ from tests.rig import settings_from
 from tests.scripts import REPLY, long_thought, text, thinks, words
 from thinkcap.commands.engines import open_service, prepare
 from thinkcap.config.sections import DEFAULT_WRAP_UP
+from thinkcap_backends.engines.llama_server.pacing import TAIL
 from thinkcap_backends.leg import Leg
-from thinkcap_backends.llama_server.pacing import TAIL
 
 # The puppet's tokenizer gives a token for each byte, for each marker and for each pair of newlines.
 INSERTED = 1 + len(DEFAULT_WRAP_UP) + 3

@@ -18,8 +18,8 @@ from tests.test_budget import BY_LEGS, assert_clean_cut
 from tests.test_live_cut import endless
 from tests.workloads import user
 from thinkcap.dialects import wire
-from thinkcap_backends import pool, residents
-from thinkcap_backends.llama_server.seat import ServerSeat
+from thinkcap_backends.engines.llama_server.seat import ServerSeat
+from thinkcap_backends.pool import pool, residents
 
 
 def at_once(function, items):

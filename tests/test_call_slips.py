@@ -13,9 +13,9 @@ from tests.puppet import EOS, MARKERS
 from tests.scripts import words
 from tests.test_calls import parsed, read
 from tests.toy import toy
-from thinkcap_backends.constraints.syntax import CALL_ID, NAME, SYNTAXES, Tags, closers_in
-from thinkcap_backends.constraints.tools import Toolset
-from thinkcap_backends.gbnf.listed import in_gemma
+from thinkcap_backends.grammar.gbnf.listed import in_gemma
+from thinkcap_backends.grammar.syntax import CALL_ID, NAME, SYNTAXES, Tags, closers_in
+from thinkcap_backends.grammar.tools import Toolset
 
 TAGGED = [name for name, syntax in SYNTAXES.items() if isinstance(syntax.arguments, Tags)]
 TEXT, WHOLE = {"type": "string"}, {"type": "integer"}

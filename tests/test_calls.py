@@ -11,10 +11,10 @@ from tests.toy import whole_calls
 from thinkcap.core.events import CallArguments
 from thinkcap.model.families.calls import CallReader
 from thinkcap.model.families.detect import detect
-from thinkcap_backends.constraints.syntax import SYNTAXES
-from thinkcap_backends.constraints.tools import Toolset
+from thinkcap_backends.grammar.syntax import SYNTAXES
+from thinkcap_backends.grammar.tools import Toolset
 from thinkcap_backends.protocol import Chat
-from thinkcap_backends.template import ChatTemplate
+from thinkcap_backends.text.template import ChatTemplate
 
 TEMPLATES = {
     "hermes": "Qwen-Qwen3-0.6B",

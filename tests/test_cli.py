@@ -14,7 +14,7 @@ from tests.rig import QUESTION
 from tests.scripts import drainable, long_thought
 from tests.test_budget import INSERTED
 from thinkcap.commands.cli import main
-from thinkcap_backends.embedded import files
+from thinkcap_backends.engines.embedded import files
 
 
 @pytest.fixture

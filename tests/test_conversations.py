@@ -10,7 +10,7 @@ from tests.scripts import WEATHER, long_thought, words
 from tests.test_budget import BY_LEGS
 from tests.workloads import Arm, system, user
 from thinkcap.commands.cli import main
-from thinkcap_backends.llama_server import pacing
+from thinkcap_backends.engines.llama_server import pacing
 
 SPECULATION = ("--spec-type", "ngram-simple")
 SERVERS = {"default": (None,), "-np": (2,), "speculative": (None, *SPECULATION)}

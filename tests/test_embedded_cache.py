@@ -8,9 +8,9 @@ import pytest
 from tests import engines
 from tests.puppet import ATTENTION, HYBRID, SLIDING
 from tests.scripts import REPLY, long_thought, words
-from thinkcap_backends.embedded.model import Model, llama
-from thinkcap_backends.embedded.options import EmbeddedOptions
-from thinkcap_backends.embedded.runner import Runner
+from thinkcap_backends.engines.embedded.model import Model, llama
+from thinkcap_backends.engines.embedded.options import EmbeddedOptions
+from thinkcap_backends.engines.embedded.runner import Runner
 from thinkcap_backends.leg import Leg
 
 ARCHS = pytest.mark.parametrize("arch", [HYBRID, SLIDING, ATTENTION])

@@ -11,13 +11,13 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from thinkcap_backends.embedded.files import DEFAULT_REPO, choose_files
+from thinkcap_backends.engines.embedded.files import DEFAULT_REPO, choose_files
 
 SHARDS = ["m-Q5_K-00001-of-00002.gguf", "m-Q5_K-00002-of-00002.gguf"]
 # The hub's client reads its settings when it is imported, so each attempt has its own process.
 FIND = """
 import subprocess, sys
-from thinkcap_backends.embedded.files import find_model
+from thinkcap_backends.engines.embedded.files import find_model
 subprocess.run = lambda *_, **__: sys.exit(print("converts"))
 try:
     print(find_model(sys.argv[1] or None).name)

@@ -7,7 +7,7 @@ import pytest
 from tests import engines
 from tests.puppet import SLIDING
 from tests.scripts import REPLY, gpt_oss, long_thought
-from thinkcap_backends.embedded.device import Device, find_device
+from thinkcap_backends.engines.embedded.device import Device, find_device
 
 CPU = "CPU : SSE3 = 1 | AVX = 1 | "
 CUDA = "CUDA : ARCHS = 890 | USE_GRAPHS = 1 | " + CPU

@@ -9,7 +9,7 @@ from tests.puppet import CONTROL
 from tests.scripts import WEATHER
 from thinkcap_backends.errors import Rejected
 from thinkcap_backends.protocol import Chat
-from thinkcap_backends.template import ChatTemplate
+from thinkcap_backends.text.template import ChatTemplate
 
 FILES = sorted(engines.SOURCE.glob("models/templates/*.jinja")) if engines.SOURCE else []
 FILES = [file for file in FILES if not file.stem.endswith("-tts")]  # for speech, and not for chat

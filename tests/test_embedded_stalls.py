@@ -9,9 +9,9 @@ import pytest
 from tests.engines import wait_for
 from tests.scripts import REPLY, long_thought
 from tests.test_faults import assert_whole, worker
-from thinkcap_backends.embedded.child import Child
-from thinkcap_backends.embedded.options import EmbeddedOptions
-from thinkcap_backends.embedded.source import Embedded
+from thinkcap_backends.engines.embedded.child import Child
+from thinkcap_backends.engines.embedded.options import EmbeddedOptions
+from thinkcap_backends.engines.embedded.source import Embedded
 from thinkcap_backends.errors import EngineLost
 from thinkcap_backends.leg import Leg
 

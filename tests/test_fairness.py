@@ -17,8 +17,8 @@ from tests.test_queue import settle
 from thinkcap.runtime.relief import LEAST_THOUGHT
 from thinkcap.runtime.service import Service
 from thinkcap.server import bodies
-from thinkcap_backends.pool import Pool
-from thinkcap_backends.queue import Option, Party, Place, Queue
+from thinkcap_backends.pool.pool import Pool
+from thinkcap_backends.pool.queue import Option, Party, Place, Queue
 
 KEYS = """
 [keys.batch]

@@ -21,12 +21,12 @@ from tests.rig import QUESTION, Proxy
 from tests.scripts import REPLY, long_thought, muse, text, words
 from tests.test_budget import CLOSING
 from tests.test_live_cut import endless
-from thinkcap_backends import pool
+from thinkcap_backends.engines.server import UpstreamOptions
+from thinkcap_backends.engines.upstream import Upstream
 from thinkcap_backends.errors import EngineLost, Loading
-from thinkcap_backends.http import Http
-from thinkcap_backends.server import UpstreamOptions
-from thinkcap_backends.tokenizer_files import TokenizerFiles
-from thinkcap_backends.upstream import Upstream
+from thinkcap_backends.net.http import Http
+from thinkcap_backends.pool import pool
+from thinkcap_backends.text.tokenizer_files import TokenizerFiles
 
 
 @pytest.fixture

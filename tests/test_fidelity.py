@@ -17,8 +17,8 @@ from tests.test_calls import read
 from tests.toy import whole_calls
 from thinkcap.model.families.family import FAMILIES
 from thinkcap.runtime.validator import check
-from thinkcap_backends.constraints.syntax import CALL_ID, NAME, SYNTAXES, Tags
-from thinkcap_backends.constraints.tools import Toolset
+from thinkcap_backends.grammar.syntax import CALL_ID, NAME, SYNTAXES, Tags
+from thinkcap_backends.grammar.tools import Toolset
 
 
 def test_the_check_has_every_family_and_syntax(templates):

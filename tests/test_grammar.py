@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.gbnf import answer_grammar, call_grammar
-from thinkcap_backends.constraints.limits import Unsupported
-from thinkcap_backends.constraints.syntax import SYNTAXES
-from thinkcap_backends.constraints.tools import Toolset
+from thinkcap_backends.grammar.limits import Unsupported
+from thinkcap_backends.grammar.syntax import SYNTAXES
+from thinkcap_backends.grammar.tools import Toolset
 
 TREE = {
     "$ref": "#/$defs/node",

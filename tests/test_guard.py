@@ -10,7 +10,7 @@ from tests.puppet import EOS
 from tests.rig import QUESTION
 from tests.toy import CONTROL, SPECIAL, toy
 from thinkcap_backends.protocol import Engine, ModelCard
-from thinkcap_backends.vocabulary import Vocabulary
+from thinkcap_backends.text.vocabulary import Vocabulary
 
 texts = st.lists(
     st.sampled_from([*SPECIAL, *CONTROL, "<", "|", ">", "a", "\n", "im_end"]), max_size=8

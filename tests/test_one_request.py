@@ -9,7 +9,7 @@ from tests.engines import wait_for
 from tests.puppet import ATTENTION, EOS, HYBRID, MARKERS, TURN
 from tests.scripts import CALL, REPLY, WEATHER, calls_weather, long_thought, text, thinks, words
 from tests.test_budget import CLOSING, assert_clean_cut
-from thinkcap_backends.llama_server import pacing
+from thinkcap_backends.engines.llama_server import pacing
 
 NOTE = {"type": "object", "properties": {"note": {"type": "string"}}, "required": ["note"]}
 SAVE = {"type": "function", "function": {"name": "weather", "parameters": NOTE}}

@@ -11,16 +11,16 @@ from hypothesis import strategies as st
 from tests import scripts
 from tests.gbnf import answer_grammar
 from tests.servers import puppet
-from thinkcap_backends.constraints.limits import Unsupported
 from thinkcap_backends.conversation import Conversation
+from thinkcap_backends.engines.paged.model import Model
+from thinkcap_backends.engines.paged.routes import Routes
+from thinkcap_backends.engines.paged.sampling import translated
+from thinkcap_backends.engines.vllm import layout_from
 from thinkcap_backends.errors import SetupError
-from thinkcap_backends.gbnf.xgrammar import for_xgrammar
+from thinkcap_backends.grammar.gbnf.xgrammar import for_xgrammar
+from thinkcap_backends.grammar.limits import Unsupported
 from thinkcap_backends.leg import Leg
-from thinkcap_backends.paged.model import Model
-from thinkcap_backends.paged.routes import Routes
-from thinkcap_backends.paged.sampling import translated
-from thinkcap_backends.tokenizer_files import TokenizerFiles
-from thinkcap_backends.vllm import layout_from
+from thinkcap_backends.text.tokenizer_files import TokenizerFiles
 
 NO_FILES = TokenizerFiles(None, None)
 

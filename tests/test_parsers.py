@@ -15,10 +15,10 @@ from thinkcap.dialects.messages import reader as messages
 from thinkcap.dialects.responses import reader as responses
 from thinkcap.dialects.wire import parse_json
 from thinkcap.model.families.scanner import Scanner
+from thinkcap_backends.engines.llama_server.recovery import IdRecovery, index_fragments
 from thinkcap_backends.errors import Rejected
-from thinkcap_backends.llama_server.recovery import IdRecovery, index_fragments
-from thinkcap_backends.sse import EventDecoder
-from thinkcap_backends.vocabulary import Vocabulary
+from thinkcap_backends.net.sse import EventDecoder
+from thinkcap_backends.text.vocabulary import Vocabulary
 
 
 def chopped(whole, size):

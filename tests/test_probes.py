@@ -10,7 +10,7 @@ from tests.rig import Proxy
 from tests.scripts import REPLY, becomes_sure, paragraphs, prompt_opens_thinking
 from tests.test_confidence import ASKED
 from thinkcap.commands.cli import main
-from thinkcap_backends.llama_server.seat import ServerSeat
+from thinkcap_backends.engines.llama_server.seat import ServerSeat
 
 REJECTED = len(ASKED) + 6 + 1  # The puppets' tokenizer takes a byte at a time.
 CAN_PROBE = [

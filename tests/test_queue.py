@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from thinkcap_backends import residents
+from thinkcap_backends.engines.llama_server.checkpoints import KEPT, Checkpoints
+from thinkcap_backends.engines.llama_server.pacing import USUAL_LEG, Pacing
+from thinkcap_backends.engines.llama_server.primers import Primers
+from thinkcap_backends.engines.llama_server.traffic import SeatState, Traffic
 from thinkcap_backends.leg import Leg
-from thinkcap_backends.llama_server.checkpoints import KEPT, Checkpoints
-from thinkcap_backends.llama_server.pacing import USUAL_LEG, Pacing
-from thinkcap_backends.llama_server.primers import Primers
-from thinkcap_backends.llama_server.traffic import SeatState, Traffic
-from thinkcap_backends.queue import Option, Place, Queue
-from thinkcap_backends.residents import Residents
+from thinkcap_backends.pool import residents
+from thinkcap_backends.pool.queue import Option, Place, Queue
+from thinkcap_backends.pool.residents import Residents
 from thinkcap_backends.slots import Slots
 
 

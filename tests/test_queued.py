@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
 from thinkcap_backends.errors import EngineLost
-from thinkcap_backends.http import Http
+from thinkcap_backends.net.http import Http
 
 STALL = 0.4
 EVENT = b'data: {"n": 1}\n\n'

@@ -13,8 +13,8 @@ from tests.scripts import CALL, WEATHER, text, thinks, words
 from tests.test_call_slips import FIND, TAGGED, TEXT, body, call, check, tool
 from tests.test_calls import parsed, read
 from tests.toy import toy, toy_for
-from thinkcap_backends.constraints.syntax import GEMMA_QUOTE, SYNTAXES
-from thinkcap_backends.constraints.tools import Toolset
+from thinkcap_backends.grammar.syntax import GEMMA_QUOTE, SYNTAXES
+from thinkcap_backends.grammar.tools import Toolset
 
 THOUGHT = ["<think>", " a", "</think>", "\n\n"]
 OSLO = [("weather", '{"city": "Oslo"}')]

@@ -10,7 +10,7 @@ from tests.rig import settings_from
 from thinkcap.commands.cli import main
 from thinkcap.runtime.service import Service
 from thinkcap.server.app import App
-from thinkcap_backends.pool import Pool
+from thinkcap_backends.pool.pool import Pool
 
 LINES = Path(__file__).with_name("released.txt").read_text().splitlines()
 SOURCES = [

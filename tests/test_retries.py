@@ -15,8 +15,8 @@ from tests.test_keys import TEAM, key
 from tests.test_live_cut import endless
 from tests.test_streams import opened, said
 from thinkcap.commands.engines import open_service, prepare
-from thinkcap_backends import pool
 from thinkcap_backends.leg import Leg
+from thinkcap_backends.pool import pool
 
 RETRY = {"X-Stainless-Retry-Count": "1"}
 LONG = {"reasoning_budget": 2500}

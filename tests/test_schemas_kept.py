@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 
 from tests import schemas
 from tests.gbnf import answer_grammar, call_grammar
-from thinkcap_backends.constraints.keywords import json_type
-from thinkcap_backends.constraints.limits import Unsupported, Work
-from thinkcap_backends.constraints.syntax import SYNTAXES
-from thinkcap_backends.constraints.tools import Toolset
-from thinkcap_backends.gbnf.formats import FORMATS
+from thinkcap_backends.grammar.gbnf.formats import FORMATS
+from thinkcap_backends.grammar.keywords import json_type
+from thinkcap_backends.grammar.limits import Unsupported, Work
+from thinkcap_backends.grammar.syntax import SYNTAXES
+from thinkcap_backends.grammar.tools import Toolset
 
 WHOLE, TEXT = {"type": "integer"}, {"type": "string"}
 NODE = {"properties": {"next": {"allOf": [{"$ref": "#"}]}, "n": WHOLE}}

@@ -24,9 +24,9 @@ from tests.test_busy_server import at_once, open_request
 from tests.test_keys import key
 from tests.test_live_cut import endless
 from tests.workloads import system, user
-from thinkcap_backends.llama_server.cells import Cells
-from thinkcap_backends.llama_server.seat import ServerSeat
-from thinkcap_backends.llama_server.traffic import SeatState, Traffic
+from thinkcap_backends.engines.llama_server.cells import Cells
+from thinkcap_backends.engines.llama_server.seat import ServerSeat
+from thinkcap_backends.engines.llama_server.traffic import SeatState, Traffic
 
 RANKS = '[keys.chat]\nkey = "chat-secret"\npriority = "high"\n[keys.low]\nkey = "low-secret"\n'
 

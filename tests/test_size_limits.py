@@ -12,8 +12,8 @@ from tests.test_history import CHAT, MESSAGES, READERS, RESPONSES, TOOLS, body, 
 from thinkcap.dialects import limits
 from thinkcap.dialects.wire import parse_json
 from thinkcap.server import bodies
+from thinkcap_backends.engines.llama_server.engine import LlamaServer
 from thinkcap_backends.errors import ContextExceeded, Rejected
-from thinkcap_backends.llama_server.engine import LlamaServer
 
 
 def read(route, fields):

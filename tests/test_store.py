@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.test_queue import settle
-from thinkcap.runtime.store import Keepsake, Store
-from thinkcap.server.tape import Tape
+from thinkcap.store.store import Keepsake, Store
+from thinkcap.store.tape import Tape
 
 
 @dataclass

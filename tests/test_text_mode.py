@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from tests import engines
 from tests.conftest import need
 from tests.test_parsers import chopped
-from thinkcap_backends.ollama.counter import Counter
-from thinkcap_backends.sse import EventDecoder
-from thinkcap_backends.text_mode import StopWatch
+from thinkcap_backends.engines.ollama.counter import Counter
+from thinkcap_backends.engines.text_mode import StopWatch
+from thinkcap_backends.net.sse import EventDecoder
 
 PROSE = """Wait, so 1,250 × 12 = 15000? Let's check that again: the train leaves Zürich at 9:45.
 

@@ -13,7 +13,7 @@ from tests.test_odd_arguments import calls_with
 from thinkcap.core.events import Answer, CallArguments, CallEnd, CallStart, Outcome
 from thinkcap.core.request import Request
 from thinkcap.runtime.validation import Validation
-from thinkcap_backends.gbnf import calls, compiler
+from thinkcap_backends.grammar.gbnf import calls, compiler
 
 UNIQUE = {"type": "array", "uniqueItems": True}
 

@@ -15,8 +15,8 @@ from thinkcap.model.prompt.build import Prompts
 from thinkcap.model.prompt.memory import Memory
 from thinkcap.runtime.setup import Setup
 from thinkcap_backends.protocol import Engine, ModelCard
-from thinkcap_backends.template import ChatTemplate
-from thinkcap_backends.vocabulary import Vocabulary
+from thinkcap_backends.text.template import ChatTemplate
+from thinkcap_backends.text.vocabulary import Vocabulary
 
 SPECIAL = ("<think>", "</think>", "<tool_call>", "</tool_call>")
 CONTROL = ("<|im_start|>", EOS)

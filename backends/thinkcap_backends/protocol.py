@@ -9,12 +9,12 @@ from pathlib import PurePath
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from thinkcap_backends.chat_route import ChatRoute
-from thinkcap_backends.constraints.kinds import Compiled, Constraint
 from thinkcap_backends.conversation import Conversation
-from thinkcap_backends.gbnf.compiler import compile_gbnf
+from thinkcap_backends.grammar.gbnf.compiler import compile_gbnf
+from thinkcap_backends.grammar.kinds import Compiled, Constraint
 from thinkcap_backends.leg import Cue, Json, Leg, LegReport, Tokens
 from thinkcap_backends.slots import Slots
-from thinkcap_backends.vocabulary import Vocabulary
+from thinkcap_backends.text.vocabulary import Vocabulary
 
 _SHIELD = "\x1a"  # no vocabulary merges this control character with its neighbours
 

@@ -21,7 +21,7 @@ from tests.test_confidence import ASKED
 from tests.test_keys import TEAM, key
 from thinkcap.commands.cli import main
 from thinkcap_backends.errors import Rejected
-from thinkcap_backends.http import Http
+from thinkcap_backends.net.http import Http
 
 INSERTED = len(CLOSING) + 3
 

@@ -18,7 +18,7 @@ from thinkcap.commands.serve import listen, serve
 from thinkcap.commands.tune import command as tune
 from thinkcap.config.load import add_flags, load
 from thinkcap.config.settings import Settings
-from thinkcap.runtime import logs
+from thinkcap.observe import logs
 from thinkcap_backends.errors import Failure
 
 _INTERRUPTED = 130

@@ -5,14 +5,14 @@ from contextlib import asynccontextmanager
 
 from thinkcap.config.settings import Settings
 from thinkcap.runtime.service import Service
-from thinkcap_backends.embedded.files import find_model
-from thinkcap_backends.embedded.options import EmbeddedOptions
-from thinkcap_backends.embedded.source import Embedded
-from thinkcap_backends.pool import Pool
+from thinkcap_backends.engines.embedded.files import find_model
+from thinkcap_backends.engines.embedded.options import EmbeddedOptions
+from thinkcap_backends.engines.embedded.source import Embedded
+from thinkcap_backends.engines.server import UpstreamOptions
+from thinkcap_backends.engines.upstream import Upstream
+from thinkcap_backends.pool.pool import Pool
 from thinkcap_backends.protocol import Source
-from thinkcap_backends.server import UpstreamOptions
-from thinkcap_backends.tokenizer_files import TokenizerFiles, read_template
-from thinkcap_backends.upstream import Upstream
+from thinkcap_backends.text.tokenizer_files import TokenizerFiles, read_template
 
 Engines = EmbeddedOptions | UpstreamOptions
 

@@ -18,7 +18,7 @@ from thinkcap.config.sections import (
 )
 from thinkcap.core.values import Budget, Count, Limit, Lower, Number, Seconds, suggest
 from thinkcap.model.families.family import FAMILIES, Family
-from thinkcap_backends.embedded.options import DEFAULT_CACHE_RAM
+from thinkcap_backends.engines.embedded.options import DEFAULT_CACHE_RAM
 
 DEFAULT_CONFIDENCE = 0.993
 DEFAULT_EFFORTS = {

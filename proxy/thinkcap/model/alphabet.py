@@ -7,7 +7,7 @@ is a token of its own matches only that token, and any other matches however it 
 import re
 from collections.abc import Iterable
 
-from thinkcap_backends.vocabulary import Vocabulary
+from thinkcap_backends.text.vocabulary import Vocabulary
 
 OPEN, CLOSE = "\ud800", "\ud801"
 _WRAPPED = re.compile(f"{OPEN}(.*?){CLOSE}", re.DOTALL)

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from thinkcap.model.alphabet import Alphabet
 from thinkcap.model.families.family import Family
 from thinkcap.model.families.scanner import Scanner
-from thinkcap_backends.constraints.syntax import Syntax
+from thinkcap_backends.grammar.syntax import Syntax
 
 
 class Zone(Enum):

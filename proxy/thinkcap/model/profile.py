@@ -7,6 +7,7 @@ from dataclasses import replace
 import structlog
 
 from thinkcap.model.alphabet import Alphabet
+from thinkcap.model.cues import Cues, can_be_forced
 from thinkcap.model.families.detect import EFFORTS, Traits, detect
 from thinkcap.model.families.family import Family
 from thinkcap.model.markers import Markers
@@ -95,6 +96,22 @@ class Profile:
             if len(self._wrap_ups) > _WRAP_UPS_KEPT:
                 self._wrap_ups.popitem(last=False)
         return replace(self.script, wrap_up=insert)
+
+    async def cues(self, script: Script, engine: Engine) -> Cues | None:
+        family, vocabulary = script.family, engine.card.vocabulary
+        end = await engine.cue(family.end_marker)
+        line_break = await engine.cue(family.close.removesuffix(family.end_marker), forced=True)
+        if end is None or line_break is None or not vocabulary.ends.isdisjoint(end.ids):
+            return None
+        starts = [await engine.cue(text) for text in (family.start_marker, family.start)]
+        openings = tuple(cue for cue in starts if cue and can_be_forced(cue, vocabulary))
+        both = family.end_marker + family.gap + family.answer
+        end_and_answer = await engine.cue(both) if family.header else None
+        # The engine would take a special token that a user's wrap-up spells for the real one.
+        text = script.wrap_up.text
+        is_plain = text and self.guard.text(text) == text
+        wrap_up = await engine.cue(text + line_break.text, forced=True) if is_plain else None
+        return Cues(starts[0], openings, end, end_and_answer, line_break, wrap_up)
 
     def effort_variables(self, effort: str | None) -> dict[str, str]:
         """The nearest level that the template accepts, for templates that read one."""

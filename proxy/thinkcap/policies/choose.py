@@ -12,7 +12,7 @@ from thinkcap.policies.loop import Loop
 from thinkcap.policies.repeated_calls import RepeatedCalls
 from thinkcap.policies.reply_loop import ReplyLoop
 from thinkcap.turn.policy import Policy
-from thinkcap_backends.vocabulary import Vocabulary
+from thinkcap_backends.text.vocabulary import Vocabulary
 
 
 def policies_for(terms: Terms, script: Script | None, vocabulary: Vocabulary) -> list[Policy]:

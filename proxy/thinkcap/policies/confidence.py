@@ -3,7 +3,7 @@
 import math
 
 from thinkcap.turn.policy import Policy, Probe, Progress, Reading
-from thinkcap_backends.vocabulary import Vocabulary
+from thinkcap_backends.text.vocabulary import Vocabulary
 
 GAP = 256
 """The fewest thinking tokens from one probe to the next."""

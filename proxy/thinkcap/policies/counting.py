@@ -4,7 +4,7 @@ import re
 
 from thinkcap.policies.repetition import repeated_unit
 from thinkcap.turn.policy import Cut, Policy, Progress
-from thinkcap_backends.vocabulary import Vocabulary
+from thinkcap_backends.text.vocabulary import Vocabulary
 
 _RUN = 4000  # characters; over twice the longest such run in real thoughts that went on to finish
 _LONGEST_UNIT = 400

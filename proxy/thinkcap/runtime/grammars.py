@@ -3,17 +3,17 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
-from thinkcap_backends.constraints.kinds import (
+from thinkcap_backends.errors import Rejected
+from thinkcap_backends.grammar.kinds import (
     ClientGrammar,
     Compiled,
     Compiler,
     Constraint,
     OpenCall,
 )
-from thinkcap_backends.constraints.limits import Unsupported
-from thinkcap_backends.constraints.syntax import Tags
-from thinkcap_backends.constraints.tools import Toolset
-from thinkcap_backends.errors import Rejected
+from thinkcap_backends.grammar.limits import Unsupported
+from thinkcap_backends.grammar.syntax import Tags
+from thinkcap_backends.grammar.tools import Toolset
 
 # Every busy thread takes turns with the loop at Python's lock, so there are few of them.
 _threads = ThreadPoolExecutor(2, "grammars")

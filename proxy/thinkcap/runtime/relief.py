@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection
 
 from thinkcap.runtime.run import Run
-from thinkcap_backends.queue import Party
+from thinkcap_backends.pool.queue import Party
 
 LEAST_THOUGHT = 256
 """In tokens. A thought that is cut sooner can do worse than none."""

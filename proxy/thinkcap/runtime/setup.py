@@ -7,7 +7,6 @@ from functools import cached_property, partial
 
 from thinkcap.config.terms import Terms
 from thinkcap.core.request import Request
-from thinkcap.model.cues import Cues
 from thinkcap.model.profile import Profile
 from thinkcap.model.prompt.build import Prompt
 from thinkcap.policies.choose import policies_for
@@ -17,7 +16,7 @@ from thinkcap.turn.brief import Brief
 from thinkcap.turn.limits import Limits
 from thinkcap.turn.reader import Reader
 from thinkcap.turn.transitions import Turn
-from thinkcap_backends.constraints.kinds import (
+from thinkcap_backends.grammar.kinds import (
     AnyText,
     Choice,
     ClientGrammar,
@@ -25,7 +24,7 @@ from thinkcap_backends.constraints.kinds import (
     Constraint,
     Schema,
 )
-from thinkcap_backends.constraints.tools import Toolset
+from thinkcap_backends.grammar.tools import Toolset
 from thinkcap_backends.protocol import Engine, ModelCard
 
 _MOST_NAMED = 40
@@ -113,7 +112,7 @@ class Setup:
             policies_for(terms, script, card.vocabulary),
             self.engine.compile,
             script=script,
-            cues=await Cues.of(script, self.engine, profile.guard) if script else None,
+            cues=await profile.cues(script, self.engine) if script else None,
             probes=terms.confidence is not None,
             expects_thought=prompt.expects_thought,
             grammar=self.answer.grammar if self.answer else None,

@@ -12,11 +12,10 @@ from thinkcap.dialects.errors import ShuttingDown, WrongMethod
 from thinkcap.dialects.messages import reader as messages
 from thinkcap.dialects.responses import reader as responses
 from thinkcap.dialects.wire import MOST_BYTES, Wire, validate
-from thinkcap.runtime.activity import Activity
-from thinkcap.runtime.metrics import Metrics
-from thinkcap.runtime.overview import overview
+from thinkcap.observe.activity import Activity
+from thinkcap.observe.metrics import Metrics
+from thinkcap.observe.overview import overview
 from thinkcap.runtime.service import Service
-from thinkcap.runtime.store import Store
 from thinkcap.server import dashboard
 from thinkcap.server.access import Access
 from thinkcap.server.bodies import Bodies
@@ -25,6 +24,7 @@ from thinkcap.server.gate import Gate
 from thinkcap.server.models import listing
 from thinkcap.server.orders import Dialect, Orders
 from thinkcap.server.passthrough import Passthrough, is_web_ui
+from thinkcap.store.store import Store
 from thinkcap_backends.errors import EngineLost, NotFound, UnknownModel
 
 _DIALECTS: dict[str, Dialect] = {

@@ -9,8 +9,8 @@ from typing import Any
 
 import orjson
 
-from thinkcap_backends.http import Relayed
 from thinkcap_backends.leg import Json
+from thinkcap_backends.net.http import Relayed
 
 _TELLING = {"timings", "id_slot", "cached_tokens"}
 _DATA = b"data: "

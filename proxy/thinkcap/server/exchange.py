@@ -11,7 +11,7 @@ from aiohttp import web
 from thinkcap.core.events import Emit
 from thinkcap.dialects.dialect import Order
 from thinkcap.dialects.errors import ShuttingDown
-from thinkcap.runtime.activity import Activity
+from thinkcap.observe.activity import Activity
 from thinkcap.runtime.run import Run
 from thinkcap.runtime.service import Service
 from thinkcap.server.outlet import Outlet, StreamOutlet

@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from thinkcap.dialects.errors import TooSlow, WrongMethod, anthropic_error, openai_error
-from thinkcap.runtime.metrics import Metrics
+from thinkcap.observe.metrics import Metrics
 from thinkcap.server.access import Access
 from thinkcap.server.exchange import json_response
 from thinkcap.server.passthrough import is_web_ui

@@ -4,7 +4,7 @@ from thinkcap.config.settings import Settings
 from thinkcap.core.request import Request
 from thinkcap_backends.errors import SetupError
 from thinkcap_backends.leg import Json
-from thinkcap_backends.pool import Pool
+from thinkcap_backends.pool.pool import Pool
 
 
 def listing(pool: Pool, settings: Settings) -> list[Json]:

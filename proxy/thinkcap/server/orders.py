@@ -12,10 +12,9 @@ from thinkcap.dialects.errors import QueueFull
 from thinkcap.dialects.messages import reader as messages
 from thinkcap.dialects.responses import reader as responses
 from thinkcap.dialects.responses.stored import Input
-from thinkcap.runtime.activity import Activity
+from thinkcap.observe.activity import Activity
 from thinkcap.runtime.relief import Relief
 from thinkcap.runtime.service import Service
-from thinkcap.runtime.store import Store
 from thinkcap.server.access import Access
 from thinkcap.server.bodies import Bodies
 from thinkcap.server.exchange import Exchange, json_response
@@ -23,6 +22,7 @@ from thinkcap.server.models import check_preset
 from thinkcap.server.retries import Retries, Sameness
 from thinkcap.server.stored_responses import StoredResponses
 from thinkcap.server.streams import Streams
+from thinkcap.store.store import Store
 from thinkcap_backends.errors import Failure
 from thinkcap_backends.leg import Json
 

@@ -15,9 +15,9 @@ from thinkcap.server.bodies import Bodies
 from thinkcap.server.cache_counts import without_cache_counts, without_progress
 from thinkcap.server.exchange import STREAM_HEADERS, json_response
 from thinkcap_backends.errors import EngineLost, NotFound, Rejected
-from thinkcap_backends.http import Relayed
-from thinkcap_backends.pool import Pool
-from thinkcap_backends.queue import Party
+from thinkcap_backends.net.http import Relayed
+from thinkcap_backends.pool.pool import Pool
+from thinkcap_backends.pool.queue import Party
 
 _USE_A_SLOT = re.compile(r"/(completions?|infill|(v1/)?(embeddings?|rerank|reranking))")
 _GENERATE = re.compile(r"/(completions?|infill)")

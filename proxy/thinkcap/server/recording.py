@@ -10,10 +10,10 @@ from aiohttp import web
 
 from thinkcap.core.events import Event
 from thinkcap.dialects.dialect import Order
-from thinkcap.runtime.store import Keepsake
 from thinkcap.server.exchange import STREAM_HEADERS, Exchange
 from thinkcap.server.outlet import StreamOutlet
-from thinkcap.server.tape import Tape
+from thinkcap.store.store import Keepsake
+from thinkcap.store.tape import Tape
 from thinkcap_backends.errors import Failure
 
 _BYTES_BETWEEN_REPORTS = 64 << 10

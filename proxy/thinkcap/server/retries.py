@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from thinkcap.runtime.store import Keepsake, Store
 from thinkcap.runtime.suspended import Suspended
 from thinkcap.server.exchange import Exchange
+from thinkcap.store.store import Keepsake, Store
 from thinkcap_backends.errors import EngineLost, Overloaded
 
 _Attempt = list[Suspended | None]

@@ -25,11 +25,11 @@ from thinkcap.dialects.responses.stored import (
 )
 from thinkcap.dialects.responses.writer import ResponseWriter
 from thinkcap.dialects.wire import MOST_BYTES, Wire, invalid, validate
-from thinkcap.runtime.store import Keepsake, Store
 from thinkcap.server.access import Access
 from thinkcap.server.bodies import Bodies
 from thinkcap.server.exchange import Exchange, json_response
 from thinkcap.server.recording import Recording
+from thinkcap.store.store import Keepsake, Store
 from thinkcap_backends.errors import NotFound
 from thinkcap_backends.leg import Json
 

@@ -8,11 +8,11 @@ from pydantic import Field
 from thinkcap.core.values import Count
 from thinkcap.dialects.dialect import Order
 from thinkcap.dialects.wire import Wire, invalid, validate
-from thinkcap.runtime.store import Store
 from thinkcap.server.access import Access
 from thinkcap.server.bodies import Bodies
 from thinkcap.server.exchange import Exchange, json_response
 from thinkcap.server.recording import Recording
+from thinkcap.store.store import Store
 from thinkcap_backends.errors import Failure, NotFound
 
 

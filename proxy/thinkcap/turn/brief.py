@@ -7,9 +7,9 @@ from thinkcap.model.cues import Cues
 from thinkcap.model.script import Script
 from thinkcap.turn.limits import Limits
 from thinkcap.turn.policy import Policy
-from thinkcap_backends.constraints.kinds import Compiler
-from thinkcap_backends.constraints.tools import Toolset
-from thinkcap_backends.vocabulary import Vocabulary
+from thinkcap_backends.grammar.kinds import Compiler
+from thinkcap_backends.grammar.tools import Toolset
+from thinkcap_backends.text.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)

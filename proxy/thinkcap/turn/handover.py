@@ -14,7 +14,7 @@ from thinkcap.turn.brief import Brief
 from thinkcap.turn.phases import Answering, Choosing, Opening, Phase, Thinking
 from thinkcap.turn.policy import Verdict
 from thinkcap.turn.transcript import Transcript
-from thinkcap_backends.constraints.kinds import Compiled, Whole
+from thinkcap_backends.grammar.kinds import Compiled, Whole
 from thinkcap_backends.leg import Cue, Ending, Leg
 
 MOST_TOKENS_TO_SETTLE = 16  # A model can go on beginning markers or characters for ever.

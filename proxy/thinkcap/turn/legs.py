@@ -9,7 +9,7 @@ from thinkcap.turn.phases import Calling, Constrained, Drafting, Opening, Phase,
 from thinkcap.turn.policy import Probe, Verdict
 from thinkcap.turn.probes import LONGEST_PROBE, PARAGRAPH
 from thinkcap.turn.transcript import Transcript
-from thinkcap_backends.constraints.kinds import OpenCall
+from thinkcap_backends.grammar.kinds import OpenCall
 from thinkcap_backends.leg import Leg
 
 _CLOSINGS_BEFORE_BAN = 2

@@ -5,7 +5,7 @@ from thinkcap.turn.phases import Probing
 from thinkcap.turn.policy import Reading, Verdict
 from thinkcap.turn.transcript import Transcript
 from thinkcap_backends.leg import Leg
-from thinkcap_backends.vocabulary import Vocabulary
+from thinkcap_backends.text.vocabulary import Vocabulary
 
 PARAGRAPH = "\n\n"
 LONGEST_PROBE = 20

@@ -14,7 +14,7 @@ from thinkcap.model.families.family import Family
 from thinkcap.model.markers import Markers, Role, Zone
 from thinkcap.turn.answer import AnswerText
 from thinkcap.turn.header import GarbledHeader
-from thinkcap_backends.constraints.tools import Toolset
+from thinkcap_backends.grammar.tools import Toolset
 
 
 @dataclass(frozen=True)

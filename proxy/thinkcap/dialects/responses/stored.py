@@ -12,7 +12,7 @@ from pydantic import Field
 
 from thinkcap.core.values import Count, Lower
 from thinkcap.dialects.wire import Wire, invalid
-from thinkcap.runtime.store import Keepsake
+from thinkcap.store.store import Keepsake
 from thinkcap_backends.leg import Json
 
 _COST_OF_AN_ITEM = 48

@@ -11,8 +11,8 @@ from thinkcap.core.jsontext import is_json
 from thinkcap.model.alphabet import CLOSE, OPEN, spell
 from thinkcap.model.families.cursor import Cursor, Mismatch, Step
 from thinkcap.model.families.scanner import Scanner
-from thinkcap_backends.constraints.keywords import has_type
-from thinkcap_backends.constraints.syntax import GEMMA_QUOTE
+from thinkcap_backends.grammar.keywords import has_type
+from thinkcap_backends.grammar.syntax import GEMMA_QUOTE
 
 Sink = Callable[[str], None]
 

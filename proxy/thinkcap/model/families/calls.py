@@ -10,8 +10,8 @@ from thinkcap.model.families.arguments import QUOTE_TOKEN, read_gemma, read_json
 from thinkcap.model.families.cursor import Cursor, Mismatch, Step
 from thinkcap.model.families.tags import TagReader
 from thinkcap.model.families.values import Ending
-from thinkcap_backends.constraints.syntax import CALL_ID, NAME, Tags, closers_in
-from thinkcap_backends.constraints.tools import Toolset
+from thinkcap_backends.grammar.syntax import CALL_ID, NAME, Tags, closers_in
+from thinkcap_backends.grammar.tools import Toolset
 
 _PLACEHOLDER = re.compile(f"({NAME}|{CALL_ID})")
 

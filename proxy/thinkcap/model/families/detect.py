@@ -10,12 +10,12 @@ from typing import Any
 from thinkcap.core.events import CallArguments
 from thinkcap.model.families.calls import CallReader
 from thinkcap.model.families.family import FAMILIES, THINK, Family
-from thinkcap_backends.constraints.syntax import HERMES, SYNTAXES, Syntax
-from thinkcap_backends.constraints.tools import Toolset
 from thinkcap_backends.errors import Failure, Rejected
+from thinkcap_backends.grammar.syntax import HERMES, SYNTAXES, Syntax
+from thinkcap_backends.grammar.tools import Toolset
 from thinkcap_backends.leg import Json
 from thinkcap_backends.protocol import Chat
-from thinkcap_backends.template import ChatTemplate
+from thinkcap_backends.text.template import ChatTemplate
 
 EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
 _EFFORT_VARIABLES = ("reasoning_effort", "reasoning_strength")

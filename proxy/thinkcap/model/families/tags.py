@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from thinkcap.model.families.arguments import NOT_A_STRING, Sink, as_json, dump
 from thinkcap.model.families.cursor import Cursor, Step
 from thinkcap.model.families.values import Ending, ValueReader
-from thinkcap_backends.constraints.parameters import Parameter, Signature
-from thinkcap_backends.constraints.syntax import Tags
+from thinkcap_backends.grammar.parameters import Parameter, Signature
+from thinkcap_backends.grammar.syntax import Tags
 
 _STRING = frozenset({"string"})
 

@@ -8,7 +8,7 @@ from thinkcap.core.jsontext import ends_in_a_string
 from thinkcap.model.families.arguments import Sink
 from thinkcap.model.families.cursor import Cursor, Step
 from thinkcap.model.families.scanner import Scanner
-from thinkcap_backends.constraints.syntax import Tags
+from thinkcap_backends.grammar.syntax import Tags
 
 
 @dataclass(frozen=True)

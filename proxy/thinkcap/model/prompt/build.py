@@ -16,8 +16,8 @@ from thinkcap.model.profile import Profile
 from thinkcap.model.prompt.fallback import render
 from thinkcap.model.prompt.guard import fragments, joiner_for
 from thinkcap.model.prompt.memory import Memory, Recall
-from thinkcap_backends.constraints.syntax import HERMES, NAME
 from thinkcap_backends.errors import ContextExceeded, Rejected
+from thinkcap_backends.grammar.syntax import HERMES, NAME
 from thinkcap_backends.leg import Json
 from thinkcap_backends.protocol import Chat, Engine
 

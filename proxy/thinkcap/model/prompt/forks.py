@@ -7,7 +7,7 @@ place. A model that cannot go back to any position needs a checkpoint there.
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from thinkcap_backends.vocabulary import Vocabulary
+from thinkcap_backends.text.vocabulary import Vocabulary
 
 
 class Forks:

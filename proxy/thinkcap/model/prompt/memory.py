@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from thinkcap.model.prompt.guard import Guard
-from thinkcap_backends.vocabulary import Vocabulary
+from thinkcap_backends.text.vocabulary import Vocabulary
 
 CAPACITY = 2_000_000
 """In tokens, of four bytes each."""

@@ -1,1 +1,0 @@
-"""What a reply may be held to, in no engine's own notation. Internal."""

@@ -1,0 +1,31 @@
+"""Where checkpoints go. The places are those of llama-server's chat route."""
+
+from collections.abc import Collection
+from itertools import pairwise
+
+from thinkcap_backends.engines.embedded.model import BATCH
+from thinkcap_backends.leg import Leg
+
+MOST = 32
+TAIL = 4
+"""The next turn may render this many of a prompt's last tokens differently."""
+_FAR_APART = 8192
+
+
+def places(leg: Leg, reused: int, existing: Collection[int]) -> set[int]:
+    """The lengths at which to leave one, while the leg's ids are read from `reused` on."""
+    end = len(leg.ids)
+    chosen = {*leg.forks[-1:], end - TAIL, end - TAIL - BATCH}
+    if end - reused < TAIL + BATCH:
+        chosen.add(reused)
+    latest = max(existing, default=None)
+    for fork in leg.forks:
+        if fork >= max(reused, 1) and (latest is None or fork > latest + _FAR_APART):
+            chosen.add(latest := fork)
+    return {place for place in chosen if max(reused, 1) <= place < end and place not in existing}
+
+
+def least_useful(existing: Collection[int]) -> int:
+    """The earliest that has another shortly before it, or else the earliest of all."""
+    pairs = pairwise(sorted(existing))
+    return next((late for early, late in pairs if late - early <= _FAR_APART), min(existing))

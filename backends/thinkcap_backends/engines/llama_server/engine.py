@@ -1,0 +1,287 @@
+"""One model on a llama-server."""
+
+import asyncio
+from array import array
+from collections import deque
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import aclosing, asynccontextmanager, closing
+from pathlib import PurePath
+
+import structlog
+
+from thinkcap_backends.engines.llama_server.cells import Cells
+from thinkcap_backends.engines.llama_server.checkpoints import Checkpoints
+from thinkcap_backends.engines.llama_server.choices import Choices
+from thinkcap_backends.engines.llama_server.client import Client, Events
+from thinkcap_backends.engines.llama_server.drain import START_TAG, Drain
+from thinkcap_backends.engines.llama_server.ending import has_one_spelling
+from thinkcap_backends.engines.llama_server.habits import (
+    Habits,
+    learn_habits,
+    shares_a_context,
+    slots_if_shown,
+)
+from thinkcap_backends.engines.llama_server.native import NativeRoute
+from thinkcap_backends.engines.llama_server.primers import Primers
+from thinkcap_backends.engines.llama_server.recovery import index_fragments
+from thinkcap_backends.engines.llama_server.seat import ServerSeat
+from thinkcap_backends.engines.llama_server.survey import learn_vocabulary
+from thinkcap_backends.engines.llama_server.traffic import SeatState, Traffic
+from thinkcap_backends.errors import (
+    BrokenStream,
+    ContextFull,
+    EngineError,
+    Failure,
+    NotFound,
+    Rejected,
+)
+from thinkcap_backends.leg import Cue, Json
+from thinkcap_backends.net.http import reading_patience
+from thinkcap_backends.protocol import Chat, Engine, ModelCard, Seat
+from thinkcap_backends.text.vocabulary import Vocabulary, fingerprint
+
+DEFAULT_SLOTS = 4
+"""Without `--parallel` the server has this many, and they share one context."""
+_READING_MARGIN = 4
+_CUES_KEPT = 128
+_RELEASE_SECONDS = 2
+_POLL_SECONDS = 0.005
+_BLIND_WAIT_SECONDS = 0.25
+
+log = structlog.get_logger()
+
+
+class LlamaServer(Engine):
+    """A model on llama-server, driven over token ids."""
+
+    def __init__(
+        self,
+        client: Client,
+        card: ModelCard,
+        slots: int,
+        pieces: Sequence[bytes],
+        has_control: bool,
+        drain: Drain | None,
+        habits: Habits | None = None,
+    ) -> None:
+        super().__init__(card, slots)
+        self.client = client
+        self.fragments = index_fragments(pieces)
+        self.has_control = has_control
+        self.drain = drain
+        self.chat_route = NativeRoute(client, self.chat, has_control)
+        self.habits = habits = habits or Habits()
+        self.why_no_probes = _why_no_probes(habits)
+        self.checkpoints = Checkpoints(complete=habits.unused)
+        self.traffic = Traffic(client, slots)
+        self.primers = Primers(self.checkpoints, self.traffic, card.vocabulary.ends)
+        self.cells = Cells(self.traffic.seats)
+        self.choices = Choices()
+        self.seconds_per_token = habits.seconds_per_token
+        self.bare_prompts: deque[int] = deque(maxlen=4 * slots)
+        """The lengths of prompts that a slot was left holding with nothing after them."""
+        self._knows_its_context = False
+        self._pieces = pieces
+        self._cues: dict[tuple[str, bool], Cue | None] = {}
+
+    @classmethod
+    async def connect(
+        cls, client: Client, props: Json, listing: Json, shared_context: bool = False
+    ) -> "LlamaServer":
+        """`props` and `listing` are what `/props` and `/v1/models` say of the model."""
+        meta, slots = listing.get("meta") or {}, props["total_slots"]
+        before = await slots_if_shown(client)
+        pieces, vocabulary = await learn_vocabulary(client, meta.get("n_vocab"))
+        habits = await learn_habits(client, vocabulary, before)
+        template = props.get("chat_template", "")
+        weights = [meta.get(key) for key in ("n_params", "size")]
+        card = ModelCard(
+            name=listing["id"],
+            fingerprint=fingerprint(pieces, template, weights),
+            vocabulary=vocabulary,
+            template=template,
+            context=props["default_generation_settings"]["n_ctx"],
+            device=client.http.url,
+            max_tokens=habits.max_tokens,
+            build=props.get("build_info"),
+            files=(PurePath(props.get("model_path", "")).name, *await _adapters(client)),
+            prefills=habits.prefills,
+            senses=frozenset(sense for sense, has in props.get("modalities", {}).items() if has),
+            verbose=habits.verbose,
+        )
+        has_control = await _has_control(client)
+        drain = await _find_drain(client, props, vocabulary) if has_control else None
+        engine = cls(client, card, slots, pieces, has_control, drain, habits)
+        await engine.learn_its_context(shared_context)
+        for advice in engine.advice:
+            log.warning(advice, backend=client.http.url)
+        return engine
+
+    async def learn_its_context(self, known_to_be_shared: bool) -> None:
+        """Only an idle server shows whether its slots share one, so a busy one is asked again."""
+        if self._knows_its_context or self.traffic.seats:
+            return
+        self._knows_its_context = True
+        shared = self.slots.count > 1 and await shares_a_context(self.client)
+        if shared is None:
+            self._knows_its_context, shared = False, self.slots.count == DEFAULT_SLOTS
+        self.traffic.names_slots = self.slots.count > 1 and not shared and self.habits.shows_slots
+        self.cells.size = self.card.context if shared or known_to_be_shared else None
+
+    @property
+    def advice(self) -> Sequence[str]:
+        habits = self.habits
+        if habits.rewinds or habits.checkpoints:
+            return ()
+        return [
+            "this model can go back only to a checkpoint, and llama-server keeps none, so an "
+            "edit or a new chat reads everything again: start it without --ctx-checkpoints 0"
+        ]
+
+    @property
+    def caveats(self) -> Sequence[str]:
+        if self.habits.rewinds or self.drain:
+            return ()
+        return [
+            "this server cannot drain a live cut, so the cut waits for the end of its leg, "
+            "which takes longer late in a long thought"
+        ]
+
+    async def render(self, chat: Chat) -> str:
+        body: Json = {"messages": chat.messages, "chat_template_kwargs": chat.variables}
+        if chat.tools:
+            # The prompt is the same, but the server builds no grammar, which a schema could fail.
+            body |= {"tools": chat.tools, "tool_choice": "none"}
+        try:
+            prompt: str = (await self.client.post("/apply-template", body))["prompt"]
+        except EngineError as error:  # a template that refuses a conversation gives a 500
+            raise Rejected(f"the chat template refuses this request: {error}") from error
+        return prompt
+
+    async def tokenize_each(self, texts: Sequence[str]) -> list[list[int]]:
+        return await self.client.tokenize_each(texts)
+
+    async def cue(self, text: str, *, forced: bool = False) -> Cue | None:
+        if (key := (text, forced)) not in self._cues:
+            cue = Cue(text, tuple(*await self.tokenize_each([text])))
+            if len(self._cues) >= _CUES_KEPT:
+                self._cues.clear()
+            self._cues[key] = cue if forced or has_one_spelling(cue, self._pieces) else None
+        return self._cues[key]
+
+    def admits(self, tokens: int) -> bool:
+        return self.slots.has_room and self.cells.admit(tokens)
+
+    @asynccontextmanager
+    async def seat(self, prompt: Sequence[int]) -> AsyncIterator[Seat]:
+        async with self._held_by(state := SeatState(array("i", prompt), len(prompt))):
+            with closing(ServerSeat(self, state)) as seat:
+                yield seat
+
+    @asynccontextmanager
+    async def visit(self, tokens: int = 0) -> AsyncIterator[None]:
+        async with self._held_by(state := SeatState(cells=tokens)):
+            self.traffic.note_request(state)
+            yield
+
+    @asynccontextmanager
+    async def _held_by(self, state: SeatState) -> AsyncIterator[None]:
+        async with self.slots.take():
+            self.traffic.seats.append(state)
+            try:
+                yield
+            except ContextFull:  # So its slots do share a context, whatever we had learnt.
+                self.cells.size = self.card.context
+                raise
+            finally:
+                self.traffic.leave(state)
+
+    async def chat(self, body: Json, tokens: int = 0) -> Events:
+        """Stream from the server's own chat route. `tokens` is the room to count for it."""
+        events = self.client.events(
+            "/v1/chat/completions", body, reading_patience(self.card.context)
+        )
+        async with self.visit(tokens), aclosing(events):
+            async for chunks in events:
+                yield chunks
+
+    async def events(self, body: Json) -> Events:
+        """Stream a request over ids. Whoever reads it stops at its last event."""
+        route = "/v1/completions" if "reasoning_control" in body else "/completion"
+        async with aclosing(
+            self.client.events(route, body, self.patience(len(body["prompt"])))
+        ) as stream:
+            async for events in stream:
+                yield events
+        raise BrokenStream(self.client.http.url)
+
+    def patience(self, prompt_tokens: int) -> float:
+        """How long a batch of the prompt may take. Reading a token is quicker than making one."""
+        slowest = reading_patience(prompt_tokens)
+        at_its_pace = min(prompt_tokens, 2048) * self.seconds_per_token * _READING_MARGIN
+        return min(at_its_pace, slowest) or slowest
+
+    def note_progress(self, state: SeatState, prompt_tokens: int, made: int) -> None:
+        state.cells, state.left = prompt_tokens + made, state.limit - made
+        if state.on_its_way or not state.running:
+            state.running, state.on_its_way = True, False
+            self.traffic.notify()
+        self.cells.relieve()
+
+    async def slot_released(self, limit: int) -> None:
+        """Wait until the server has noticed a hang-up, or the next request would go elsewhere.
+
+        It sends no word of that, so `/slots` is asked. `limit` is the request's `n_predict`.
+        """
+        try:
+            async with asyncio.timeout(_RELEASE_SECONDS):
+                while await self._strays(limit):
+                    await asyncio.sleep(_POLL_SECONDS)
+        except TimeoutError:
+            pass  # The request that looks like ours is another client's.
+        except Failure:
+            await asyncio.sleep(_BLIND_WAIT_SECONDS)
+
+    async def _strays(self, limit: int) -> bool:
+        busy = (slot for slot in await self.client.slots() if slot["is_processing"])
+        wanted = sum(seat.running and seat.limit == limit for seat in self.traffic.seats)
+        return sum(slot["params"]["n_predict"] == limit for slot in busy) > wanted
+
+    def control_tokens_in(self, texts: Iterable[str]) -> list[str]:
+        """Stop strings only see the control tokens that a request lists."""
+        vocabulary, joined = self.card.vocabulary, "\0".join(texts)
+        spellings = (vocabulary.special[token] for token in vocabulary.control)
+        return [spelling for spelling in spellings if spelling in joined]
+
+
+def _why_no_probes(habits: Habits) -> str | None:
+    if habits.rewinds:
+        return None
+    if not habits.returns:
+        return "this llama-server leaves no checkpoint from which a hybrid model could go on"
+    if habits.speculates:
+        return "under speculative decoding, a hybrid model runs past the place to go on from"
+    return None
+
+
+async def _adapters(client: Client) -> list[str]:
+    listed = await client.get("/lora-adapters")
+    return [f"{PurePath(lora['path']).name}*{lora['scale']}" for lora in listed if lora["scale"]]
+
+
+async def _has_control(client: Client) -> bool:
+    try:
+        await client.end_reasoning("none")
+    except NotFound:
+        return False
+    return True
+
+
+async def _find_drain(client: Client, props: Json, vocabulary: Vocabulary) -> Drain | None:
+    if any(props.get("modalities", {}).values()):
+        return None  # with a projector loaded, `/v1/completions` refuses ids
+    end_tag = props.get("eos_token", "")
+    start, end = await client.tokenize_each([START_TAG, end_tag])
+    if len(start) != 1 or len(end) != 1 or end[0] not in vocabulary.ends:
+        return None
+    return Drain(start[0], end[0], end_tag)

@@ -1,0 +1,145 @@
+"""Keeps a new turn from taking the slot of one that is between two requests.
+
+The server gives a request the idle slot whose ids are most like its own. An ordinary turn is one
+request, so it has nothing to fear. Any other has gaps, in which its slot is idle, and one rule
+protects those: a newcomer waits while a similar turn is in a gap or about to be. Only newcomers
+wait, and only for turns that are under way, so the waiting always ends.
+"""
+
+import asyncio
+from array import array
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from thinkcap_backends.engines.llama_server.client import Client
+from thinkcap_backends.engines.llama_server.likeness import are_alike, shared_length
+from thinkcap_backends.errors import Failure
+
+_NEAR = 32  # tokens
+
+
+@dataclass(eq=False)
+class SeatState:
+    """Where one turn stands on the server, as far as the other turns need to know."""
+
+    prompt: "array[int]" = field(default_factory=lambda: array("i"))
+    """Empty for a request that is passed through, which takes no part in the rule."""
+    cells: int = 0
+    """The ids that its slot holds, or is about to."""
+    slot: int | None = None
+    """The server tells it only at the end of a request."""
+    fork: int = 0
+    """Where its last message begins, if its slot has a checkpoint there."""
+    admitted: bool = False
+    has_gaps: bool = False
+    """Another request is expected after this one."""
+    running: bool = False
+    """The server has been seen to start its request, or it has nothing there to lose yet."""
+    on_its_way: bool = False
+    """Its request has been sent, and has not been seen to start."""
+    limit: int = 0
+    """That request's `n_predict`."""
+    left: int = 0
+    """How many of those tokens are still to come."""
+    constrained: bool = False
+    steps_out: bool = False
+    """It has to leave the context to the others for a while."""
+
+    @property
+    def made(self) -> int:
+        return self.cells - len(self.prompt)
+
+    @property
+    def exposed(self) -> bool:
+        """Whether a request that is sent now may find its slot idle."""
+        return not self.running or (self.has_gaps and self.left <= _NEAR)
+
+
+class Traffic:
+    """The turns that hold a slot on one server."""
+
+    def __init__(self, client: Client, slots: int) -> None:
+        self.seats: list[SeatState] = []
+        self.names_slots = False
+        """Idle slots keep what they hold, and `/slots` shows which are free."""
+        self._client = client
+        self.finished: deque[SeatState] = deque(maxlen=2 * slots)
+        """The latest comes first."""
+        self._changed = asyncio.Event()
+        self._last_to_send: SeatState | None = None
+
+    def leave(self, seat: SeatState) -> None:
+        self.seats.remove(seat)
+        if seat.admitted:
+            self.finished.appendleft(seat)
+        self.notify()
+
+    def notify(self) -> None:
+        """Call it when a seat may no longer be exposed, or has learnt its slot."""
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    def note_request(self, seat: SeatState) -> None:
+        self._last_to_send = seat if self.is_crowded(seat) else None
+        self.notify()
+
+    def slot_to_name(self, seat: SeatState) -> int | None:
+        """Otherwise the server may prefer the slot of a similar turn that has just ended.
+
+        But in a shared context any other request empties the slot, and a request that names an
+        empty one is not looked for in RAM.
+        """
+        return seat.slot if self.names_slots or self._last_to_send is seat else None
+
+    def is_crowded(self, seat: SeatState) -> bool:
+        """Whether the turn has to do without gaps that are only a gain, such as probes."""
+        return not self.names_slots and bool(self._rivals(seat))
+
+    async def admit(self, seat: SeatState) -> None:
+        """Wait until a turn's first request can do no harm."""
+        while True:
+            changed = self._changed
+            in_the_way = [rival for rival in self._rivals(seat) if self._holds_up(rival, seat)]
+            if not in_the_way or await self._names_a_free_slot(seat):
+                break
+            await changed.wait()
+        seat.admitted = True
+
+    async def until_others_have_started(self) -> None:
+        """Before a primer, whose gap comes so soon that an earlier request could fall into it."""
+        while any(seat.on_its_way for seat in self.seats):
+            await self._changed.wait()
+
+    def _rivals(self, seat: SeatState) -> list[SeatState]:
+        """A shared context moves an idle turn to RAM, so only a similar one can overwrite it."""
+        others = (other for other in self.seats if other is not seat and other.prompt)
+        return [o for o in others if self.names_slots or are_alike(seat.prompt, o.prompt)]
+
+    def _holds_up(self, rival: SeatState, newcomer: SeatState) -> bool:
+        # In a shared context, two turns with gaps would sooner or later have them at the same time.
+        both = rival.has_gaps and newcomer.has_gaps and not self.names_slots
+        return rival.admitted and (rival.exposed or both)
+
+    async def _names_a_free_slot(self, seat: SeatState) -> bool:
+        """Where slots keep what they hold, a newcomer need not wait if it says where to go."""
+
+        def all_are_placed() -> bool:
+            return all(s.slot is not None or not s.exposed for s in self.seats if s.admitted)
+
+        if not (self.names_slots and all_are_placed()):
+            return False
+        with suppress(Failure):
+            idle = [slot for slot in await self._client.slots() if not slot["is_processing"]]
+            last_used = {slot["id"]: slot.get("id_task", -1) for slot in idle}
+            free = sorted(
+                last_used.keys() - {s.slot for s in self.seats}, key=last_used.__getitem__
+            )
+            if free and all_are_placed():
+                # As the server would, prefer the slot that has most of the prompt.
+                alike = [
+                    s for s in self.finished if s.slot in free and are_alike(seat.prompt, s.prompt)
+                ]
+                best = max(alike, key=lambda s: shared_length(seat.prompt, s.prompt), default=None)
+                seat.slot = best.slot if best else free[0]
+        return seat.slot is not None

@@ -1,0 +1,122 @@
+"""One model on Ollama, in text mode."""
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager
+from typing import Any
+
+from thinkcap_backends.engines.ollama.chat_route import OwnChat
+from thinkcap_backends.engines.ollama.client import PENALTIES, SAMPLING, Client
+from thinkcap_backends.engines.ollama.counter import Counter
+from thinkcap_backends.engines.ollama.plans import Plan, compile_plan
+from thinkcap_backends.engines.text_mode import BLANK, END, StopWatch, TextEngine, stand_in
+from thinkcap_backends.errors import BrokenStream, ContextExceeded
+from thinkcap_backends.grammar.kinds import Compiled, Constraint
+from thinkcap_backends.leg import Json, Leg, LegReport, Tokens
+from thinkcap_backends.protocol import Chat, ModelCard, Seat
+from thinkcap_backends.sampling import beyond
+
+_GLANCE = 8  # An opener has no more tokens than this.
+_NO_OTHERS: Json = {"top_logprobs": []}
+
+
+class OllamaModel(TextEngine):
+    """Ollama renders the prompt with its own template, and we continue that text."""
+
+    def __init__(
+        self, client: Client, card: ModelCard, counter: Counter, slots: int, penalizes: bool
+    ) -> None:
+        super().__init__(card, slots)
+        self.client = client
+        self.chat_route = OwnChat(client, self.slots)
+        self._counter = counter
+        self._honoured = {*SAMPLING, "n_probs"}.difference(() if penalizes else PENALTIES)
+        longest_first = sorted(counter.special, key=len, reverse=True)
+        self._special = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+
+    async def render(self, chat: Chat) -> str:
+        return await self.client.render(chat)
+
+    async def count(self, text: str) -> int:
+        return await asyncio.to_thread(self._counter.count, text)
+
+    def compile(self, constraint: Constraint) -> Compiled | None:
+        return compile_plan(constraint)
+
+    def unhonoured(self, fields: Mapping[str, Any]) -> list[str]:
+        return beyond(fields, self._honoured)
+
+    @asynccontextmanager
+    async def seat(self, prompt: Sequence[int]) -> AsyncIterator[Seat]:
+        async with self.slots.take():
+            yield _Seat(self)
+
+    def pieces(self, text: str) -> list[int]:
+        """A marker counts only as a piece of its own, and Ollama may send it with other text."""
+        return [stand_in(piece.encode()) for piece in self._special.split(text) if piece]
+
+
+class _Seat:
+    def __init__(self, model: OllamaModel) -> None:
+        self.report = LegReport()
+        self._model = model
+        self._stopping = False
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    async def generate(self, leg: Leg) -> AsyncGenerator[Tokens, None]:
+        model, self._stopping = self._model, False
+        prompt, plan = model.card.vocabulary.text(leg.ids), Plan.read(leg.grammar)
+        if plan.unless and (opener := await self._opener_wanted(prompt, leg, plan.unless)):
+            plan = Plan(opener)
+        before, after = model.pieces(plan.before), model.pieces(plan.after)
+        if before:
+            yield Tokens(before)
+        limit = max(leg.limit - len(before) - len(after), 1)
+        made, final, stops = 0, None, StopWatch(leg.stop)
+        try:
+            async with aclosing(self._events(prompt + plan.before, leg, limit, plan.schema)) as own:
+                async for event in own:
+                    final = event if event["done"] else None
+                    if ids := model.pieces(event["response"]):
+                        made += len(ids)
+                        yield Tokens(ids, [_NO_OTHERS | e for e in event.get("logprobs") or ()])
+                        if not final and (self._stopping or stops.sees_one_in(event["response"])):
+                            return
+        except ContextExceeded:
+            if leg.opens:
+                raise
+            final = {"done_reason": "length", "eval_count": limit}  # Our count was a little low.
+        if final is None:
+            if made and not leg.grammar:  # Ollama gives up when a token comes 30 times in a row.
+                return
+            raise BrokenStream(model.card.device)
+        # The tokens of one character come as one piece, so only now is the count known.
+        uncounted = final.get("eval_count", 0) - made
+        if final.get("done_reason") == "length":
+            yield Tokens([BLANK] * uncounted)
+        else:
+            yield Tokens([*[BLANK] * (uncounted - 1), *after, END])
+
+    async def _opener_wanted(self, prompt: str, leg: Leg, openers: Sequence[str]) -> str | None:
+        glance = [event["response"] async for event in self._events(prompt, leg, _GLANCE, None)]
+        begun = "".join(glance).lstrip()
+        # On a channel format the answer's own header begins like a call.
+        if begun.startswith(Plan.read(leg.grammar).before.lstrip() or "\0"):
+            return None
+        return next((opener for opener in openers if begun.startswith(opener.lstrip())), None)
+
+    async def _events(
+        self, prompt: str, leg: Leg, limit: int, schema: Any
+    ) -> AsyncGenerator[Json, None]:
+        # Even in raw mode Ollama would take the markers out, unless `think` is off.
+        fields = {"prompt": prompt, "raw": True, "think": False, "options": {"num_predict": limit}}
+        if schema is not None:
+            fields["format"] = schema
+        stream = self._model.client.events("/api/generate", fields, leg.sampling, len(leg.ids))
+        async with aclosing(stream):
+            async for events in stream:
+                for event in events:
+                    yield event

@@ -1,0 +1,118 @@
+"""Finds a served model's own files, and makes sure that they are the ones that the server uses."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from thinkcap_backends.errors import Failure, SetupError
+from thinkcap_backends.leg import Json
+from thinkcap_backends.protocol import Chat
+from thinkcap_backends.text.template import ChatTemplate
+from thinkcap_backends.text.tokenizer_files import TokenizerFiles
+from thinkcap_backends.text.vocabulary import Vocabulary, fingerprint
+
+_SAMPLE = 'It\'s 12345.67 °C in Zürich,\n\n\t東京 and  Москва: 😀 {"a_b": [x**2]}'
+_TOKENS_COMPARED = 300
+_HELLO = Chat([{"role": "user", "content": "Hello"}], variables={"enable_thinking": True})
+_SENSES = {"vision": "vision_config", "video": "vision_config", "audio": "audio_config"}
+_ANY_ATTENTION = ("full_attention", "attention", "sliding_attention", "chunked_attention")
+
+
+@dataclass(frozen=True)
+class Model:
+    """What a model's files say of it."""
+
+    files: TokenizerFiles
+    vocabulary: Vocabulary
+    template: ChatTemplate
+    source: str
+    """The text of the template."""
+    fingerprint: str
+
+    @classmethod
+    def load(cls, given: TokenizerFiles, named: str) -> Self:
+        """`named` is where the server says that it has the model from. It may take seconds."""
+        files = given if given.location else _find(named, given.template_file)
+        if files.template is None:
+            raise SetupError(f"{files.location} has no chat template: pass --chat-template")
+        pieces, vocabulary = files.vocabulary()
+        template = ChatTemplate(files.template, files.bos, files.eos)
+        # These servers add no start token to a chat, so there is one only if the template has it.
+        if files.bos and template.render(_HELLO).startswith(files.bos):
+            vocabulary = replace(vocabulary, prefix=tuple(files.encode(files.bos)))
+        shapes = [files.text_config.get(key) for key in ("hidden_size", "num_hidden_layers")]
+        digest = fingerprint(pieces, files.template, shapes)
+        return cls(files, vocabulary, template, files.template, digest)
+
+    @property
+    def senses(self) -> frozenset[str]:
+        return frozenset(sense for sense, key in _SENSES.items() if key in self.files.config)
+
+    @property
+    def is_recurrent(self) -> bool:
+        config = self.files.text_config
+        odd_layers = any(kind not in _ANY_ATTENTION for kind in config.get("layer_types") or ())
+        return odd_layers or any(key.startswith(("mamba_", "linear_")) for key in config)
+
+    @property
+    def has_a_window(self) -> bool:
+        config = self.files.text_config
+        return bool(config.get("sliding_window") and config.get("use_sliding_window", True))
+
+    def render(self, chat: Chat) -> str:
+        text = self.template.render(replace(chat, messages=list(map(_text_only, chat.messages))))
+        return text.removeprefix(self.vocabulary.text(self.vocabulary.prefix))
+
+    async def verify(self, url: str, ask: Callable[[str, Json], Awaitable[Json]]) -> None:
+        """`ask` posts to one of the server's routes."""
+        vocabulary = self.vocabulary
+        text = "x".join([_SAMPLE, *list(vocabulary.special_ids)[:_TOKENS_COMPARED]])
+        theirs = await ask("/tokenize", {"prompt": text, "add_special_tokens": False})
+        if theirs["tokens"] != self.files.encode(text) or not await self._spells_alike(ask):
+            raise SetupError(
+                f"{url} does not use the tokenizer in {self.files.location}: "
+                "pass the served model's own with --tokenizer"
+            )
+
+    async def _spells_alike(self, ask: Callable[[str, Json], Awaitable[Json]]) -> bool:
+        """Two vocabularies can agree on every common word, and still differ further on."""
+        size, pieces = self.files.tokenizer.get_vocab_size(), self.vocabulary.pieces
+        spread = range(size - 1, 0, -max(size // _TOKENS_COMPARED, 1))
+        tokens = [token for token in spread if pieces[token].strip().isalnum()]
+        try:
+            reply = await ask("/detokenize", {"tokens": tokens})
+        except Failure as failure:
+            return failure.status == 404  # Some routers do not have this route.
+        spelt: str = reply.get("prompt") or reply.get("text") or ""
+        return "".join(spelt.split()) == "".join(self.vocabulary.text(tokens).split())
+
+    async def renders_alike(self, ask: Callable[[str, Json], Awaitable[Json]]) -> bool:
+        """A server may have been given another template than the model's own."""
+        body = {"messages": _HELLO.messages, "chat_template_kwargs": _HELLO.variables}
+        try:
+            theirs: list[int] = (await ask("/tokenize", body))["tokens"]
+        except Failure:
+            return True
+        return theirs == self.files.encode(self.template.render(_HELLO))
+
+
+def _find(named: str, template_file: Path | None) -> TokenizerFiles:
+    # A bare name is a folder on the server's machine, which the hub need not be asked about.
+    reason: object = "there is no such folder here"
+    if Path(named).exists() or ("/" in named and not named.startswith(("/", "."))):
+        try:
+            return TokenizerFiles(named, template_file)
+        except SetupError as error:
+            reason = str(error.__cause__ or error).partition("\n")[0]
+    raise SetupError(
+        f"cannot read the tokenizer of {named} ({reason}): "
+        "pass --tokenizer with a copy of the model's folder, or with its name on the hub"
+    )
+
+
+def _text_only(message: Json) -> Json:
+    """A chat with media goes to the server's own route, and is rendered here only to be counted."""
+    if not isinstance(parts := message.get("content"), list):
+        return message
+    return message | {"content": "\n".join(part.get("text", "") for part in parts)}

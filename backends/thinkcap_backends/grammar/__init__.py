@@ -1,0 +1,1 @@
+"""The constraints on a reply, and the compiler that makes a grammar of them."""

@@ -1,0 +1,1 @@
+"""Which engine serves a turn, and when: health, the queue, leases and failover."""

@@ -1,0 +1,1 @@
+"""Vocabularies, chat templates and tokenizer files."""

@@ -1,0 +1,1 @@
+"""Logs, metrics, the record of turns, and what the dashboard shows."""
