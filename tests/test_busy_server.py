@@ -19,7 +19,7 @@ from tests.test_live_cut import endless
 from tests.workloads import user
 from thinkcap.dialects import wire
 from thinkcap_backends.engines.llama_server.seat import ServerSeat
-from thinkcap_backends.pool import pool, residents
+from thinkcap_backends.pool import lease, residents
 
 
 def at_once(function, items):
@@ -59,7 +59,7 @@ def named(llama_server, model, tmp_path):
     ids=["files and aliases", "aliases", "folders"],
 )
 def test_a_fine_tune_is_never_answered_by_its_base(named, front, monkeypatch, base, tuned):
-    monkeypatch.setattr(pool, "COMEBACK_SECONDS", 0.3)
+    monkeypatch.setattr(lease, "COMEBACK_SECONDS", 0.3)
     base, tuned = named(*base), named(*tuned)
     proxy, before = front([base, tuned]), base.tokens_read
     name = fetch(tuned.url + "/v1/models").json["data"][0]["id"]
@@ -71,7 +71,7 @@ def test_a_fine_tune_is_never_answered_by_its_base(named, front, monkeypatch, ba
 
 
 def test_one_alias_on_two_files_is_no_ground_for_failover(named, front, monkeypatch):
-    monkeypatch.setattr(pool, "COMEBACK_SECONDS", 0.3)
+    monkeypatch.setattr(lease, "COMEBACK_SECONDS", 0.3)
     servers = [named("base.gguf", "qwen"), named("tuned.gguf", "qwen")]
     with pytest.raises(Exception, match="no engine with the same model"):
         front(servers).stream(4000, model="qwen", on_thought=lambda _: servers[0].kill())
@@ -161,7 +161,7 @@ def test_an_upstream_that_freezes_at_the_cut_is_left(llama_server, front, monkey
 
 
 def test_turns_that_wait_for_a_frozen_upstream_get_an_error(serve_one, monkeypatch):
-    monkeypatch.setattr(pool, "COMEBACK_SECONDS", 0.3)
+    monkeypatch.setattr(lease, "COMEBACK_SECONDS", 0.3)
     proxy = serve_one(endless(), "--stall-timeout", 1, context=131_072)
     with hold(proxy, "a"), ThreadPoolExecutor(8) as threads:
         waiting = [threads.submit(proxy.chat) for _ in range(8)]

@@ -25,13 +25,13 @@ from thinkcap_backends.engines.server import UpstreamOptions
 from thinkcap_backends.engines.upstream import Upstream
 from thinkcap_backends.errors import EngineLost, Loading
 from thinkcap_backends.net.http import Http
-from thinkcap_backends.pool import pool
+from thinkcap_backends.pool import lease, pool
 from thinkcap_backends.text.tokenizer_files import TokenizerFiles
 
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(pool, "COMEBACK_SECONDS", 0.3)
+    monkeypatch.setattr(lease, "COMEBACK_SECONDS", 0.3)
 
 
 @pytest.fixture

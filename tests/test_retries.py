@@ -16,7 +16,7 @@ from tests.test_live_cut import endless
 from tests.test_streams import opened, said
 from thinkcap.commands.engines import open_service, prepare
 from thinkcap_backends.leg import Leg
-from thinkcap_backends.pool import pool
+from thinkcap_backends.pool import lease
 
 RETRY = {"X-Stainless-Retry-Count": "1"}
 LONG = {"reasoning_budget": 2500}
@@ -68,7 +68,7 @@ async def test_an_old_server_survives_a_retry_with_exactly_what_its_slot_holds(l
 
 
 def test_a_thought_outlasts_a_retry_that_finds_no_engine(serve_one, monkeypatch):
-    monkeypatch.setattr(pool, "COMEBACK_SECONDS", 0.1)
+    monkeypatch.setattr(lease, "COMEBACK_SECONDS", 0.1)
     proxy = serve_one(slow())
     abandon(proxy, **LONG)
     proxy.upstream.kill()

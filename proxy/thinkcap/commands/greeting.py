@@ -5,7 +5,7 @@ import sys
 
 from thinkcap.observe.overview import overview
 from thinkcap.runtime.service import Service
-from thinkcap_backends.pool.pool import NOT_REACHED
+from thinkcap_backends.pool.member import NOT_REACHED
 
 _POLL_SECONDS = 0.05
 _HOW_TO_SET_ONE = "no limit, unless a request names one; set it with --budget"

@@ -6,7 +6,8 @@ from pathlib import PurePath
 from thinkcap.config.settings import Settings
 from thinkcap.config.terms import Terms, terms_for, with_preset
 from thinkcap.core.request import Request
-from thinkcap_backends.pool.pool import Member, Pool
+from thinkcap_backends.pool.member import Member
+from thinkcap_backends.pool.pool import Pool
 
 
 @dataclass(frozen=True)

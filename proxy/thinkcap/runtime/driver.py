@@ -17,7 +17,7 @@ from thinkcap.turn.transitions import Turn
 from thinkcap_backends.errors import ContextFull, EngineError, EngineLost, Rejected
 from thinkcap_backends.grammar.kinds import Compiled, Trial
 from thinkcap_backends.leg import Leg, Tokens
-from thinkcap_backends.pool.pool import Lease
+from thinkcap_backends.pool.lease import Lease
 from thinkcap_backends.protocol import Seat, ShowsProgress, WritesEndings
 from thinkcap_backends.sampling import placing
 

@@ -24,7 +24,7 @@ from thinkcap.turn.limits import Limits
 from thinkcap_backends.chat_route import ChatRoute, HandedOn
 from thinkcap_backends.errors import BrokenStream
 from thinkcap_backends.leg import Json
-from thinkcap_backends.pool.pool import Lease
+from thinkcap_backends.pool.lease import Lease
 from thinkcap_backends.protocol import Chat, Engine
 
 _SLACK = 2  # the server does not say how many tokens were thinking, and a delta is about one

@@ -11,7 +11,7 @@ from thinkcap.runtime.ledger import Ledger
 from thinkcap.runtime.suspended import Suspended
 from thinkcap.runtime.usage import Tokens
 from thinkcap.turn.limits import Limits
-from thinkcap_backends.pool.pool import Lease
+from thinkcap_backends.pool.lease import Lease
 
 _SAID = Text | CallStart | CallEnd
 _MOST_UNJOINED = 128

@@ -30,7 +30,8 @@ from thinkcap.turn.transitions import Turn
 from thinkcap_backends.conversation import Conversation
 from thinkcap_backends.errors import EngineLost, Rejected
 from thinkcap_backends.leg import LegReport
-from thinkcap_backends.pool.pool import Lease, Pool
+from thinkcap_backends.pool.lease import Lease
+from thinkcap_backends.pool.pool import Pool
 from thinkcap_backends.pool.queue import Party
 from thinkcap_backends.protocol import Engine
 

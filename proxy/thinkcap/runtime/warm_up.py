@@ -7,7 +7,7 @@ from thinkcap.model.prompt.build import Prompt
 from thinkcap.runtime.ledger import Ledger
 from thinkcap.runtime.setup import Setup
 from thinkcap_backends.leg import Leg
-from thinkcap_backends.pool.pool import Lease
+from thinkcap_backends.pool.lease import Lease
 from thinkcap_backends.sampling import placing
 
 

@@ -16,7 +16,8 @@ from thinkcap.observe.activity import Activity
 from thinkcap.observe.history import LENGTHS, MINUTES, Ended, History, Trouble
 from thinkcap.runtime.run import Run
 from thinkcap_backends.leg import Json
-from thinkcap_backends.pool.pool import Member, Pool
+from thinkcap_backends.pool.member import Member
+from thinkcap_backends.pool.pool import Pool
 
 _ROWS, _REFUSALS = 20, 10
 _LENGTH_LABELS = ("0", *(f"≤{edge}" for edge in LENGTHS[1:]), "more")

@@ -4,16 +4,16 @@ from codecs import utf_8_decode
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from thinkcap.core import events
-from thinkcap.core.events import CallArguments, CallEnd, CallStart, Event, Markup, Thought
+from thinkcap.core.events import Event, Markup, Thought
 from thinkcap.model.alphabet import spell
 from thinkcap.model.families.calls import CallReader
-from thinkcap.model.families.family import Family
 from thinkcap.model.markers import Markers, Role, Zone
 from thinkcap.turn.answer import AnswerText
 from thinkcap.turn.header import GarbledHeader
+from thinkcap.turn.quotations import Meaning, Quotations
+from thinkcap.turn.sent_calls import SentCalls
 from thinkcap_backends.grammar.tools import Toolset
 
 
@@ -42,8 +42,7 @@ class Reader:
     ) -> None:
         self.events: list[Event] = []
         self.thought_tokens = 0
-        self.whole_calls: list[str] = []
-        """Each one's name and arguments."""
+        self.sent = SentCalls()
         self.call: CallReader | None = None
         self.just_closed = False
         """The last token completed the end marker."""
@@ -59,15 +58,13 @@ class Reader:
         self._pieces = markers.alphabet.vocabulary.pieces
         self._tools, self._new_id = tools, new_id
         self._stop, self._answer = stop, AnswerText(stop, self._emit)
-        self._answering = zone is Zone.ANSWER
-        """The answer has begun, if only in the prompt, so its markers may be quotations."""
-        self._closed_by: Literal["model", "us"] | None = None
+        stand_in = tools.syntax.stand_in if tools else None
+        self._quotations = Quotations(markers, stand_in, answering=zone is Zone.ANSWER)
         self._half_character = b""
         self._recent: deque[str] = deque(maxlen=3)
         self._maybe_marker = self._scan_again = self._blank = ""
         self._maybe_marker_tokens = 0
         self._header: GarbledHeader | None = None
-        self._call_so_far: list[str] = []
         self._after_opener: list[str] = []
         self._draft: CallReader | None = None
         self._tokens_before_draft = 0
@@ -78,12 +75,12 @@ class Reader:
 
     @property
     def calls(self) -> int:
-        return len(self.whole_calls)
+        return len(self.sent.whole)
 
     @property
     def replied(self) -> bool:
         """Whether there is any answer or call."""
-        return self._answer.shown or bool(self._call_so_far)
+        return self._answer.shown or self.sent.any_begun
 
     @property
     def stop_string(self) -> str | None:
@@ -92,7 +89,9 @@ class Reader:
     @property
     def may_think_again(self) -> bool:
         family = self._markers.family
-        return bool(family and (family.header or family.interleaves or not self._answering))
+        return bool(
+            family and (family.header or family.interleaves or not self._quotations.answering)
+        )
 
     @property
     def unfinished_marker(self) -> str:
@@ -214,11 +213,11 @@ class Reader:
 
     def take_back(self, place: Place) -> None:
         """Forget the calls, or the answer under a grammar, that followed `place`."""
-        self.whole_calls, self._call_so_far, self._blank = [], [], ""
+        self.sent, self._blank = SentCalls(), ""
         self.thought_tokens, self.stood = place.thought_tokens, None
         self._enter(place.zone)
         if self.literal:
-            self._answer, self._answering = AnswerText(self._stop, self._emit), False
+            self._answer, self._quotations.answering = AnswerText(self._stop, self._emit), False
         if place.zone is Zone.CALL:
             self._after_opener = [place.opener]
             self._open_call(place.opener, in_doubt=False)
@@ -233,7 +232,7 @@ class Reader:
     def _enter(self, zone: Zone) -> None:
         self.zone = Zone.LITERAL if zone is Zone.ANSWER and self.literal else zone
         self._scanner = self._markers.scanners[self.zone]
-        if zone is Zone.BETWEEN and self._closed_by == "model":
+        if zone is Zone.BETWEEN and self._quotations.closed_by == "model":
             self._scanner = self._markers.after_own_end
 
     def _scan(self, text: str, *, final: bool = False) -> None:
@@ -279,40 +278,23 @@ class Reader:
 
     def _takes_as_text(self, marker: str, role: Role) -> bool:
         """Pass a marker on as text, or hold it, if it is or may be a quotation."""
-        family, answer, blank = self._markers.family, self._answer, self._blank
         if self.call:
             quoted = self.call.in_string
         elif self.zone is Zone.THOUGHT:
             quoted = role is Role.START and not self._after_marker
-        elif (
-            self.zone is Zone.ANSWER
-            and self._tools
-            and spell(marker) == self._tools.syntax.stand_in
-        ):
-            quoted = not answer.is_at_a_break(blank)
-        elif self.zone is not Zone.ANSWER or not self._answering or not family:
-            quoted = False
-        elif role is Role.START:
-            quoted = not family.interleaves or answer.is_in_code(blank)
-        elif role is Role.END and self._closes_again(family):
-            answer.hold(self._take_blank(), spell(marker), markup_before=family.gap[:1])
-            return True
-        elif role is Role.IGNORED or marker in self._markers.trailers:
-            answer.hold(self._take_blank(), spell(marker))
-            return True
+        elif self.zone is Zone.ANSWER:
+            meaning = self._quotations.meaning(marker, self._answer, self._blank)
+            if meaning in (Meaning.TRAILER, Meaning.SECOND_END):
+                family = self._markers.family if meaning is Meaning.SECOND_END else None
+                before = family.gap[:1] if family else None
+                self._answer.hold(self._take_blank(), spell(marker), markup_before=before)
+                return True
+            quoted = meaning is Meaning.TEXT
         else:
-            quoted = role is Role.END and not family.header
+            quoted = False
         if quoted:
             self._text(marker)
         return quoted
-
-    def _closes_again(self, family: Family) -> bool:
-        """A model whose thought was cut may go on with it in the answer, and end it once more."""
-        likely = not family.header and (self._closed_by == "us" or family.interleaves)
-        answer = self._answer
-        return (
-            likely and answer.is_at_a_break(self._blank) and family.start_marker not in answer.text
-        )
 
     def _role_after(self, header: GarbledHeader, marker: str, role: Role) -> Role:
         """Any marker ends a garbled header, and the one that ends all headers opens its channel."""
@@ -334,10 +316,10 @@ class Reader:
             self._enter(Zone.THOUGHT)
         elif role is Role.ANSWER:
             self._enter(Zone.ANSWER)
-            self._answering = self._answering or not self._markers.channels
+            self._quotations.answering |= not self._markers.channels
         elif role is Role.END and (thinking or self._markers.channels):
             if thinking:
-                self._closed_by = "us" if self._writing else "model"
+                self._quotations.closed_by = "us" if self._writing else "model"
             self._enter(Zone.BETWEEN)
             self.just_closed = thinking
         self._after_marker = self.zone is not Zone.ANSWER or not self.replied
@@ -351,7 +333,7 @@ class Reader:
             self._enter(Zone.DRAFT)
             return
         self.reject_draft()
-        if not self._answering:
+        if not self._quotations.answering:
             self._drop_blank()
         mid_text = self.zone is Zone.ANSWER and not self._answer.is_at_a_break(self._blank)
         self._open_call(opener, in_doubt=mid_text or opener == self._tools.syntax.stand_in)
@@ -380,7 +362,7 @@ class Reader:
             self.reject_draft()
             self._enter(Zone.ANSWER)
             self._answer.add(shown := self._trimmed(self._alphabet.show(text)))
-            self._answering = self._answering or bool(shown.strip())
+            self._quotations.answering |= bool(shown.strip())
 
     def _trimmed(self, text: str) -> str:
         """Drop newlines that follow a marker, and hold back those that may precede one."""
@@ -434,12 +416,7 @@ class Reader:
             self._answer.end()
             self._drop_blank()
         for event in call.events:
-            if isinstance(event, CallStart):
-                self._call_so_far = [event.name]
-            elif isinstance(event, CallArguments):
-                self._call_so_far.append(event.text)
-            elif isinstance(event, CallEnd):
-                self.whole_calls.append("".join(self._call_so_far))
+            self.sent.note(event)
             self._emit(event)
         call.events = []
 

@@ -45,7 +45,7 @@ class Transcript:
 
     @property
     def whole_calls(self) -> Sequence[str]:
-        return self.reader.whole_calls
+        return self.reader.sent.whole
 
     def write(self, insert: Insert, *, as_thought: bool) -> None:
         self.ids += insert.ids

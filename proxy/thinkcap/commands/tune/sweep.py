@@ -22,7 +22,7 @@ from thinkcap.turn.probes import PARAGRAPH
 from thinkcap.turn.transitions import Turn
 from thinkcap_backends.errors import SetupError
 from thinkcap_backends.leg import Leg
-from thinkcap_backends.pool.pool import Lease
+from thinkcap_backends.pool.lease import Lease
 
 
 @dataclass(frozen=True)
