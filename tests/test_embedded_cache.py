@@ -8,7 +8,7 @@ import pytest
 from tests import engines
 from tests.puppet import ATTENTION, HYBRID, SLIDING
 from tests.scripts import REPLY, long_thought, words
-from thinkcap_backends.engines.embedded.model import Model, llama
+from thinkcap_backends.engines.embedded.model import LoadedModel, llama
 from thinkcap_backends.engines.embedded.options import EmbeddedOptions
 from thinkcap_backends.engines.embedded.runner import Runner
 from thinkcap_backends.leg import Leg
@@ -75,7 +75,7 @@ def runner(model):
 
     def start(arch, cache_ram=None):
         path = model(long_thought(50, arch=arch, sway=0.05))
-        loaded.append(Model(EmbeddedOptions(str(path), 20_000, 1, cache_ram=cache_ram)))
+        loaded.append(LoadedModel(EmbeddedOptions(str(path), 20_000, 1, cache_ram=cache_ram)))
         return Runner(loaded[-1], cache_ram)
 
     yield start

@@ -15,7 +15,7 @@ from tests.scripts import REPLY, long_thought
 from tests.test_live_cut import endless
 from thinkcap.config.reload import reloaded
 from thinkcap.config.terms import terms_for, with_preset
-from thinkcap.core.request import Request, Thinking
+from thinkcap.core.request import Request, Wishes
 from thinkcap.dialects import chat
 from thinkcap.dialects.messages import reader as messages
 from thinkcap_backends.errors import SetupError
@@ -41,7 +41,7 @@ def test_a_request_beats_its_preset_then_its_key_then_the_model_and_the_lowest_c
     settings = settings_from("--config", Path(__file__).parent / "stored/config-1-keys.toml")
 
     def budget(model="other", asked=None, owner="", **wishes):
-        request = Request(model=asked, owner=owner, thinking=Thinking(**wishes))
+        request = Request(model=asked, owner=owner, thinking=Wishes(**wishes))
         return terms_for(with_preset(request, settings), settings, model).budget
 
     assert [budget(), budget("coder"), budget("coder", owner="ann")] == [2048, 1024, 512]

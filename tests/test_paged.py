@@ -12,7 +12,7 @@ from tests import scripts
 from tests.gbnf import answer_grammar
 from tests.servers import puppet
 from thinkcap_backends.conversation import Conversation
-from thinkcap_backends.engines.paged.model import Model
+from thinkcap_backends.engines.paged.model import ModelFacts
 from thinkcap_backends.engines.paged.routes import Routes
 from thinkcap_backends.engines.paged.sampling import translated
 from thinkcap_backends.engines.vllm import layout_from
@@ -86,7 +86,7 @@ def test_sampling_fields_are_translated(given_fields, sent):
 def model_with(folder, **config):
     path = puppet.write(folder, **scripts.long_thought(3)) / "config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | config))
-    return Model.load(NO_FILES, str(folder))
+    return ModelFacts.load(NO_FILES, str(folder))
 
 
 def metrics(ranks=1, **labels):
@@ -115,7 +115,7 @@ def test_the_flag_that_keeps_a_thought_in_vllms_cache_is_named(tmp_path, config,
 @pytest.mark.parametrize("named", ["/no/such/folder", "a-name-of-its-own"])
 def test_files_that_are_on_another_machine_name_the_flag(named):
     with pytest.raises(SetupError, match=f"{named} .*pass --tokenizer"):
-        Model.load(NO_FILES, named)
+        ModelFacts.load(NO_FILES, named)
 
 
 @pytest.fixture(scope="module")

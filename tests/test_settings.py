@@ -7,7 +7,7 @@ import pytest
 from tests.rig import settings_from
 from thinkcap.config.settings import Settings
 from thinkcap.config.terms import terms_for
-from thinkcap.core.request import Request, Thinking
+from thinkcap.core.request import Request, Wishes
 from thinkcap_backends.errors import SetupError
 
 STORED = Path(__file__).parent / "stored"
@@ -94,7 +94,7 @@ def test_a_config_file_of_the_first_format_still_opens():
     settings = settings_from("--config", STORED / "config-1.toml")
 
     def terms(model, asked=None, **wishes):
-        return terms_for(Request(model=asked, thinking=Thinking(**wishes)), settings, model)
+        return terms_for(Request(model=asked, thinking=Wishes(**wishes)), settings, model)
 
     assert (terms("other").budget, terms("other").wrap_up) == (2048, "Enough.")
     assert (terms("/m/Qwen-Coder.gguf").budget, terms("/m/Qwen-Coder.gguf").wrap_up) == (

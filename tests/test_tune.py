@@ -19,7 +19,7 @@ from tests.scripts import REPLY, WEATHER, becomes_sure, calls_weather, long_thou
 from tests.test_settings import STORED
 from thinkcap.commands.tune.advice import config_lines, recommend
 from thinkcap.commands.tune.questions import Question, read_questions, request_for
-from thinkcap.commands.tune.results import Arm, Auto, Probe, Results, Thought
+from thinkcap.commands.tune.results import Arm, Auto, RecordedProbe, RecordedThought, Results
 from thinkcap.commands.tune.summary import Row, wilson
 from thinkcap_backends.errors import SetupError
 
@@ -148,7 +148,7 @@ def test_the_first_format_becomes_the_second_with_its_next_record(tmp_path):
     path = shutil.copy(STORED / "results-1.jsonl", tmp_path / "results.jsonl")
     conditions = {"model": "abc", "seed": 0, "answer-tokens": 2048}
     results = Results(path, conditions)
-    results.add(Probe("Q", 2, [5], [-0.5]))
+    results.add(RecordedProbe("Q", 2, [5], [-0.5]))
     results.add(Auto("Q", 1, "W", "42", 1, 9, 0.5, "confident", "stop", 0.99))
     assert path.read_bytes() == (STORED / "results-2.jsonl").read_bytes()
     assert vars(Results(path, conditions)) == vars(results)
@@ -249,5 +249,5 @@ def test_half_an_emoji_is_mended_and_still_finds_what_was_stored_for_it(tmp_path
     [question] = read_questions(tmp_path / "q")
     results = Results(tmp_path / "results.jsonl", {})
     assert results.spelling(question.prompt) == "Why \ufffd"
-    results.add(Thought("Why ?", [1], [2], [0.0]))
+    results.add(RecordedThought("Why ?", [1], [2], [0.0]))
     assert results.spelling(question.prompt) == "Why ?"

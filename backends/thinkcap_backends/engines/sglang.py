@@ -8,7 +8,7 @@ from functools import partial
 
 from thinkcap_backends.chat_route import HandedOn
 from thinkcap_backends.engines.paged.engine import Layout, PagedEngine, PagedSeat
-from thinkcap_backends.engines.paged.model import Model
+from thinkcap_backends.engines.paged.model import ModelFacts
 from thinkcap_backends.engines.paged.server import PagedServer
 from thinkcap_backends.errors import BrokenStream, EngineError, Failure, Loading, Rejected
 from thinkcap_backends.grammar.kinds import ClientGrammar
@@ -37,7 +37,7 @@ class Sglang(PagedServer):
     async def location(self) -> str:
         return str((await self.http.json("/model_info"))["tokenizer_path"])
 
-    async def connect(self, name: str, model: Model) -> PagedEngine:
+    async def connect(self, name: str, model: ModelFacts) -> PagedEngine:
         info = await self.http.json("/server_info")
         ranks = max(info.get(name) or 1 for name in ("dp_size", "attn_dp_size"))
         running = info["internal_states"][0]["effective_max_running_requests_per_dp"]
@@ -57,7 +57,9 @@ class SglangEngine(PagedEngine):
     most_stop_texts = 32
     own_fields = ("priority", "cache_salt", "extra_key", "lora_path")
 
-    def __init__(self, http: Http, name: str, model: Model, layout: Layout, info: Json) -> None:
+    def __init__(
+        self, http: Http, name: str, model: ModelFacts, layout: Layout, info: Json
+    ) -> None:
         """`info` is what `/server_info` says."""
         super().__init__(http, name, model, layout)
         # SGLang applies the model's default sampling only on its chat route.

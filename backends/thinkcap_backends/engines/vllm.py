@@ -13,7 +13,7 @@ from thinkcap_backends.engines.paged.engine import (
     PagedEngine,
     PagedSeat,
 )
-from thinkcap_backends.engines.paged.model import Model
+from thinkcap_backends.engines.paged.model import ModelFacts
 from thinkcap_backends.engines.paged.routes import Route
 from thinkcap_backends.engines.paged.server import PagedServer
 from thinkcap_backends.errors import BrokenStream, EngineError, Rejected
@@ -49,7 +49,7 @@ class Vllm(PagedServer):
     async def location(self) -> str:
         return str(self.models[0]["root"])
 
-    async def connect(self, name: str, model: Model) -> PagedEngine:
+    async def connect(self, name: str, model: ModelFacts) -> PagedEngine:
         metrics, context = await self.http.text("/metrics"), self.models[0]["max_model_len"]
         layout = layout_from(metrics, model, context, self.options.slots)
         engine = VllmEngine(self.http, name, model, layout)
@@ -212,7 +212,7 @@ class VllmEngine(PagedEngine):
         yield Tokens(ids + ending)
 
 
-def layout_from(metrics: str, model: Model, context: int, slots: int | None) -> Layout:
+def layout_from(metrics: str, model: ModelFacts, context: int, slots: int | None) -> Layout:
     caches = list(_cache_settings(metrics))
     cache, ranks = next(iter(caches), {}), len({c.get("engine") for c in caches}) or 1
     block = _block_size(cache)
@@ -237,7 +237,7 @@ def _block_size(cache: dict[str, str]) -> int:
     return next((int(size) for size in sizes if size.isdecimal()), USUAL_LARGEST_BLOCK)
 
 
-def _forgetfulness(cache: dict[str, str], model: Model, block: int) -> str | None:
+def _forgetfulness(cache: dict[str, str], model: ModelFacts, block: int) -> str | None:
     if cache.get("enable_prefix_caching") == "False":
         return _NO_CACHE
     needs_checkpoints = model.is_recurrent or model.has_a_window

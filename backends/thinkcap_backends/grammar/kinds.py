@@ -40,7 +40,7 @@ class ClientGrammar:
 
 
 @dataclass(frozen=True)
-class Choice:
+class CallOrAnswer:
     """What a reply may be when the model has to call a tool, or else keep to a schema."""
 
     tools: Toolset
@@ -95,7 +95,7 @@ class Whole:
         return {self.gap + opener: opener for opener in openers}
 
 
-Constraint = AnyText | Schema | ClientGrammar | Choice | OpenCall | Trial | Whole
+Constraint = AnyText | Schema | ClientGrammar | CallOrAnswer | OpenCall | Trial | Whole
 
 Compiler = Callable[[Constraint], Compiled | None]
 """It does no I/O. None means that there is nothing to hold the engine to, as with a call that

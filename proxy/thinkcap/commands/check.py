@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from thinkcap.core.events import Answer, Event, Outcome
-from thinkcap.core.request import Request, Thinking
+from thinkcap.core.request import Request, Wishes
 from thinkcap.model.profile import Profile
 from thinkcap.runtime.run import Run
 from thinkcap.runtime.service import Service
@@ -32,7 +32,7 @@ async def check(service: Service, model: str | None) -> bool:
     request = Request(
         [{"role": "user", "content": _QUESTION}],
         model=model,
-        thinking=Thinking(_BUDGET, effort="high", grace=0, loop=False, confidence=False),
+        thinking=Wishes(_BUDGET, effort="high", grace=0, loop=False, confidence=False),
         max_tokens=4096,
         stop=(".", "\n"),  # one sentence of the answer is proof enough
         sampling={"temperature": 0},
@@ -88,7 +88,7 @@ async def _try(service: Service, request: Request, live: bool) -> tuple[Outcome,
 
 async def _forgetfulness(service: Service, request: Request, card: ModelCard) -> list[str]:
     """See whether the engine still has one conversation after it has served another."""
-    short = replace(request, thinking=Thinking(0), max_tokens=2)
+    short = replace(request, thinking=Wishes(0), max_tokens=2)
     first, other = (
         replace(short, messages=[{"role": "user", "content": word * min(card.context // 32, 100)}])
         for word in ("one two ", "red blue ")

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from thinkcap.config.settings import DEFAULT_CONFIDENCE, DEFAULT_EFFORTS, Settings
-from thinkcap.core.request import Request, Thinking
+from thinkcap.core.request import Request, Wishes
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def terms_for(request: Request, settings: Settings, model: str) -> Terms:
     )
 
 
-def _threshold(wishes: Thinking, configured: float | bool | None, *, auto: bool) -> float | None:
+def _threshold(wishes: Wishes, configured: float | bool | None, *, auto: bool) -> float | None:
     """A request that switches the exit on gets the server's threshold, if that has one."""
     switches = (wishes.confidence, wishes.auto or None, configured, auto)
     if next(switch for switch in switches if switch is not None) is False:

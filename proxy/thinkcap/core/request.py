@@ -13,7 +13,7 @@ _REMINDERS = re.compile(r"\s*(<system-reminder>(?>.*?</system-reminder>)\s*)++",
 
 
 @dataclass(frozen=True)
-class Thinking:
+class Wishes:
     """What a request says about thinking. None leaves it to the server's settings."""
 
     budget: int | None = None
@@ -51,7 +51,7 @@ class Request:
     prompt: str | Sequence[int] | None = None
     """Instead of messages, a prompt that no template touches."""
     model: str | None = None
-    thinking: Thinking = Thinking()
+    thinking: Wishes = Wishes()
     max_tokens: int | None = None
     """With 0, the engine only reads the prompt into its cache."""
     stop: tuple[str, ...] = ()

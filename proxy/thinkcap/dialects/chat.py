@@ -81,8 +81,8 @@ class _Body(ChoicesBody):
 def read(raw: Json) -> Order:
     body = validate(_Body, raw)
     thinking, variables = read_thinking(raw)
-    transcript = transcribe(body.messages)
-    messages = transcript.finish()
+    message_list = transcribe(body.messages)
+    messages = message_list.finish()
     functions = (tool.function for tool in body.tools)
     tools = [conversation.tool(f.name, f.description, f.parameters) for f in functions]
     choice, named = body.choice
@@ -119,7 +119,7 @@ def read(raw: Json) -> Order:
         variables=variables,
         sampling=sampling,
         needs_native=options[0] if options else conversation.media_in(messages),
-        warnings=transcript.warnings,
+        warnings=message_list.warnings,
         continues=body.continues,
         reports=body.reports,
     )

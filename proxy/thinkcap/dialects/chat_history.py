@@ -7,7 +7,7 @@ from pydantic import Field, Tag
 
 from thinkcap.core.values import Lower
 from thinkcap.dialects.foreign import Foreign, by_type, file_part
-from thinkcap.dialects.transcript import Part, Transcript
+from thinkcap.dialects.message_list import MessageList, Part
 from thinkcap.dialects.wire import FAIL_FAST, TextAsParts, Wire
 from thinkcap.model.prompt.history import MEDIA_KINDS
 from thinkcap_backends.leg import Json
@@ -59,37 +59,37 @@ class Message(Wire):
     name: str = ""
 
 
-def transcribe(messages: list[Message]) -> Transcript:
-    transcript = Transcript("messages")
+def transcribe(messages: list[Message]) -> MessageList:
+    message_list = MessageList("messages")
     for message in messages:
         if message.role == "assistant":
             # llama-server puts a blank line between the parts of a message that it continues.
-            _reply(transcript, message, "\n\n" if message is messages[-1] else "\n")
+            _reply(message_list, message, "\n\n" if message is messages[-1] else "\n")
         elif message.role in ("tool", "function"):
             parts = _parts(message.content, in_result=True)
-            transcript.result(message.tool_call_id, parts, message.name)
+            message_list.result(message.tool_call_id, parts, message.name)
         else:
-            transcript.say(message.role, _parts(message.content), name=message.name)
-    return transcript
+            message_list.say(message.role, _parts(message.content), name=message.name)
+    return message_list
 
 
-def _reply(transcript: Transcript, message: Message, separator: str) -> None:
+def _reply(message_list: MessageList, message: Message, separator: str) -> None:
     thoughts = [p for p in message.content if isinstance(p, Foreign) and p.type in _THOUGHT_PARTS]
     in_parts = [part.get(part.type) or part.get("text") for part in thoughts]
     # Some clients send the same thinking under several names.
     spellings = (message.reasoning_content, message.reasoning, in_parts, message.reasoning_details)
-    transcript.think(next(filter(None, map(_text_in, spellings)), ""))
+    message_list.think(next(filter(None, map(_text_in, spellings)), ""))
     said = list(_parts(part for part in message.content if part.type not in _THOUGHT_PARTS))
-    transcript.answer(said or [message.refusal], separator=separator, name=message.name)
+    message_list.answer(said or [message.refusal], separator=separator, name=message.name)
     if message.audio:
-        transcript.leave_out("the assistant's audio")
+        message_list.leave_out("the assistant's audio")
     older = [_Call(function=message.function_call)] if message.function_call else []
     for call in message.tool_calls or older:
         if call.custom:
-            transcript.call(call.id, call.custom.name, {"input": call.custom.input})
+            message_list.call(call.id, call.custom.name, {"input": call.custom.input})
         else:
-            transcript.call(call.id, call.function.name, call.function.arguments)
-    transcript.end_reply()
+            message_list.call(call.id, call.function.name, call.function.arguments)
+    message_list.end_reply()
 
 
 def _text_in(thought: Any) -> str:

@@ -33,7 +33,7 @@ class TooSlow(Rejected):
     code = "request_timeout"
 
 
-class TooLarge(Rejected):
+class BodyTooLarge(Rejected):
     """The body has more bytes than any request may have."""
 
     status = 413

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 from pydantic import ConfigDict, Discriminator
 
-from thinkcap.dialects.transcript import Part, Unshown
+from thinkcap.dialects.message_list import Part, Unshown
 from thinkcap.dialects.wire import Wire
 from thinkcap_backends.leg import Json
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from thinkcap.core.request import Thinking
+from thinkcap.core.request import Wishes
 from thinkcap.core.values import Budget, Count, Loops, Seconds, Threshold, suggest
 from thinkcap.dialects import limits
 from thinkcap.dialects.wire import Wire, invalid, validate
@@ -66,7 +66,7 @@ class _Fields(Wire):
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
 
 
-def read_thinking(body: Json, *, only_if_asked: bool = False) -> tuple[Thinking, Json]:
+def read_thinking(body: Json, *, only_if_asked: bool = False) -> tuple[Wishes, Json]:
     """What the request asks of thinking, and its variables for the chat template.
 
     `only_if_asked` is for an API whose models do not think by default. An effort does not ask.
@@ -107,7 +107,7 @@ def read_thinking(body: Json, *, only_if_asked: bool = False) -> tuple[Thinking,
 
     exclude = _at(body, "reasoning.exclude")
     budget = 0 if off else next(iter(numbers.values()), None)
-    thinking = Thinking(
+    thinking = Wishes(
         budget=None if budget == "auto" else budget,
         auto=budget == "auto",
         unasked=only_if_asked and not (numbers or switches or _given(body, ("think", "thinking"))),

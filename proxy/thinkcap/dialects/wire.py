@@ -20,7 +20,7 @@ from pydantic import (
 from thinkcap.core.jsontext import mended
 from thinkcap.core.values import Limit, first_problem
 from thinkcap.dialects import limits
-from thinkcap.dialects.errors import TooLarge, TooSlow
+from thinkcap.dialects.errors import BodyTooLarge, TooSlow
 from thinkcap_backends.errors import Rejected
 from thinkcap_backends.leg import Json
 
@@ -79,7 +79,7 @@ def invalid(field: str, problem: str) -> Rejected:
 
 async def read_bytes(http: web.Request, claim: Callable[[int], None]) -> bytes:
     """`claim` is told how many bytes have come so far, and raises if there is no room for them."""
-    refusal = TooLarge(f"the request is larger than {MOST_BYTES >> 20} MiB")
+    refusal = BodyTooLarge(f"the request is larger than {MOST_BYTES >> 20} MiB")
     if (http.content_length or 0) > MOST_BYTES:
         raise refusal
     body = bytearray()

@@ -12,7 +12,7 @@ from thinkcap.observe.history import Ended, History, Trouble
 from thinkcap.observe.metrics import Metrics
 from thinkcap.runtime.ledger import Ledger
 from thinkcap.runtime.run import Run
-from thinkcap.runtime.usage import Tokens
+from thinkcap.runtime.usage import Spent
 from thinkcap.turn.transitions import Turn
 from thinkcap_backends.errors import Bug, Failure
 
@@ -116,10 +116,10 @@ def _ended(run: Run, problem: str | None) -> Ended:
     )
 
 
-def _spent(run: Run) -> Tokens:
+def _spent(run: Run) -> Spent:
     """A turn that failed or was abandoned has cost something too, unless it never began."""
     if run.outcome:
-        return Tokens.of(run.outcome)
+        return Spent.of(run.outcome)
     if isinstance(run.turn, Turn) and run.turn.completion_tokens:
-        return Tokens.of(run.turn)
-    return Tokens(thinking=run.thought_tokens)
+        return Spent.of(run.turn)
+    return Spent(thinking=run.thought_tokens)

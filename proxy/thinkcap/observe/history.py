@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, Self
 
 from thinkcap.core.events import Outcome
-from thinkcap.runtime.usage import Tokens
+from thinkcap.runtime.usage import Spent
 from thinkcap_backends.errors import EngineError, Failure, Rejected
 
 MINUTES = 60
@@ -48,7 +48,7 @@ class Ended:
     outcome: Outcome | None
     problem: str | None
     _: KW_ONLY
-    tokens: Tokens = field(default_factory=Tokens)
+    tokens: Spent = field(default_factory=Spent)
     budget: int | None = None
     trouble: Trouble | None = None
     at: float = field(default_factory=time.time)
@@ -77,7 +77,7 @@ class History:
         self.lengths: Counter[int] = Counter()
         """Thoughts, by their place in `LENGTHS`."""
 
-    def add(self, ended: Ended, spent: Tokens) -> None:
+    def add(self, ended: Ended, spent: Spent) -> None:
         """`spent` leaves out what a retry took over, which has been counted already."""
         self.turns.append(ended)
         self.usage.update(spent._asdict(), turns=1)

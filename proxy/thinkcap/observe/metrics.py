@@ -15,7 +15,7 @@ from prometheus_client import (
 
 from thinkcap.core.events import Outcome
 from thinkcap.runtime.ledger import Ledger
-from thinkcap.runtime.usage import Tokens
+from thinkcap.runtime.usage import Spent
 from thinkcap_backends.pool.pool import Pool
 
 _TOKENS = (0, 64, 256, 1024, 4096, 16_384, 65_536)
@@ -58,7 +58,7 @@ class Metrics:
     def count_request(self, route: str, status: int) -> None:
         self._requests.labels(route, status).inc()
 
-    def count_tokens(self, owner: str, tokens: Tokens) -> None:
+    def count_tokens(self, owner: str, tokens: Spent) -> None:
         for kind, count in tokens._asdict().items():
             self._tokens.labels(owner, kind).inc(count)
 

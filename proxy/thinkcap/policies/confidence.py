@@ -2,7 +2,7 @@
 
 import math
 
-from thinkcap.turn.policy import Policy, Probe, Progress, Reading
+from thinkcap.turn.policy import Policy, Probe, Reading, TurnView
 from thinkcap_backends.text.vocabulary import Vocabulary
 
 GAP = 256
@@ -56,11 +56,11 @@ class Confidence(Policy):
         self._writes_code = self._writes_code or _FENCE in self._pieces[token]
         return False
 
-    def review(self, turn: Progress) -> Probe | None:
+    def review(self, turn: TurnView) -> Probe | None:
         after = max(self._due, turn.limits.floor) - turn.thought_tokens
         return Probe(after) if turn.spare_probes > 0 and not self._writes_code else None
 
-    def keeps(self, reading: Reading, turn: Progress) -> bool:
+    def keeps(self, reading: Reading, turn: TurnView) -> bool:
         length, horizon = turn.thought_tokens, min(turn.limits.thinking, _HORIZON)
         kept = self._rule.keeps(reading, length)
         # Where probes are scarce, each one comes later than the last by the same factor.

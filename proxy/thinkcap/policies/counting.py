@@ -3,7 +3,7 @@
 import re
 
 from thinkcap.policies.repetition import repeated_unit
-from thinkcap.turn.policy import Cut, Policy, Progress
+from thinkcap.turn.policy import Cut, Policy, TurnView
 from thinkcap_backends.text.vocabulary import Vocabulary
 
 _RUN = 4000  # characters; over twice the longest such run in real thoughts that went on to finish
@@ -38,7 +38,7 @@ class Counting(Policy):
         self._found = unit is not None and _is_prose(unit)
         return self._found
 
-    def review(self, turn: Progress) -> Cut | None:
+    def review(self, turn: TurnView) -> Cut | None:
         return Cut("loop") if self._found else None
 
 

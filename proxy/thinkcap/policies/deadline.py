@@ -1,7 +1,7 @@
 """The longest time that may be spent thinking."""
 
 from thinkcap.core.events import Reason
-from thinkcap.turn.policy import Cut, Policy, Progress
+from thinkcap.turn.policy import Cut, Policy, TurnView
 
 
 class Deadline(Policy):
@@ -20,5 +20,5 @@ class Deadline(Policy):
         self._passed = now - self._start >= self._seconds
         return self._passed
 
-    def review(self, turn: Progress) -> Cut | None:
+    def review(self, turn: TurnView) -> Cut | None:
         return Cut(self.reason) if self._passed else None

@@ -2,7 +2,7 @@
 
 import re
 
-from thinkcap.turn.policy import Leeway, Policy, Progress
+from thinkcap.turn.policy import Leeway, Policy, TurnView
 
 STOPS = (".", "!", "?", "\n", "。", "！", "？")
 _END = re.compile(r"""(?:[.!?。！？]["')\]*]*|\n)\s*\Z""")
@@ -12,7 +12,7 @@ _NUMBER_AND_POINT = re.compile(r"\d\.\Z")
 class Grace(Policy):
     """Lets a thought run a little past its budget, to the end of a sentence or a line."""
 
-    def review(self, turn: Progress) -> Leeway | None:
+    def review(self, turn: TurnView) -> Leeway | None:
         limits, thought = turn.limits, turn.recent_thought
         if turn.thought_tokens >= limits.thinking and at_an_end(thought):
             return None

@@ -1,7 +1,7 @@
 """A thought that goes round in a circle."""
 
 from thinkcap.policies.repetition import TokenLoop
-from thinkcap.turn.policy import Cut, Policy, Progress
+from thinkcap.turn.policy import Cut, Policy, TurnView
 
 SHORTEST_RUN = 2048
 """In tokens. A thought may well draft a 20 by 20 grid of zeros, or a hundred equal lines."""
@@ -18,5 +18,5 @@ class Loop(Policy):
         self._found = self._tokens.fires(token)
         return self._found
 
-    def review(self, turn: Progress) -> Cut | None:
+    def review(self, turn: TurnView) -> Cut | None:
         return Cut("loop") if self._found else None

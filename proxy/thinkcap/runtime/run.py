@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from thinkcap.core.events import CallEnd, CallStart, Emit, Event, Outcome, Reason, Text, joined
 from thinkcap.runtime.ledger import Ledger
 from thinkcap.runtime.suspended import Suspended
-from thinkcap.runtime.usage import Tokens
+from thinkcap.runtime.usage import Spent
 from thinkcap.turn.limits import Limits
 from thinkcap_backends.pool.lease import Lease
 
@@ -51,7 +51,7 @@ class Run:
     retryable: bool = field(default=False, init=False)
     resumes: Suspended | None = field(default=None, init=False)
     """The abandoned turn that this one is a retry of, until it goes on from there."""
-    inherited: Tokens = field(default=Tokens(), init=False)
+    inherited: Spent = field(default=Spent(), init=False)
     """What that turn had spent, which has been counted already."""
     suspend: Callable[[], Suspended | None] | None = field(default=None, init=False)
     """Set once the turn has begun, if it is retryable."""

@@ -23,7 +23,7 @@ from thinkcap.runtime.setup import Setup
 from thinkcap.runtime.siblings import Siblings
 from thinkcap.runtime.suspended import Suspended
 from thinkcap.runtime.telemetry import Telemetry
-from thinkcap.runtime.usage import Tokens
+from thinkcap.runtime.usage import Spent
 from thinkcap.runtime.validation import Validation
 from thinkcap.runtime.warm_up import warm_up
 from thinkcap.turn.transitions import Turn
@@ -159,7 +159,7 @@ class Service:
         if run.retryable and not request.sampling.get("n_probs"):
             run.suspend = partial(_suspended, run, validation, driver, turn, prompt, setup.engine)
         if earlier:
-            run.inherited = Tokens.of(turn)
+            run.inherited = Spent.of(turn)
             validation.emit(earlier.events)
         await driver.run()
         remakes = 0

@@ -18,7 +18,7 @@ from thinkcap.turn.reader import Reader
 from thinkcap.turn.transitions import Turn
 from thinkcap_backends.grammar.kinds import (
     AnyText,
-    Choice,
+    CallOrAnswer,
     ClientGrammar,
     Compiled,
     Constraint,
@@ -164,9 +164,9 @@ class Setup:
     def _constraint(self, tools: Toolset | None) -> Constraint | None:
         request, family = self.request, self.profile.family
         if tools and request.tool_choice == "required":
-            return Choice(tools)
+            return CallOrAnswer(tools)
         if tools and request.schema is not None:
-            return Choice(tools, request.schema, family.answer if family else "")
+            return CallOrAnswer(tools, request.schema, family.answer if family else "")
         if request.schema is not None:
             return Schema(request.schema, plain_numbers=self.remakes)
         if request.grammar:

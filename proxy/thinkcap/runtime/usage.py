@@ -6,7 +6,7 @@ from thinkcap.core.events import Outcome
 from thinkcap.turn.transitions import Turn
 
 
-class Tokens(NamedTuple):
+class Spent(NamedTuple):
     """`answer` is all of the completion that the model did not think."""
 
     prompt: int = 0
@@ -18,5 +18,5 @@ class Tokens(NamedTuple):
         thinking = spender.thought_tokens if isinstance(spender, Turn) else spender.reasoning_tokens
         return cls(spender.prompt_tokens, thinking, spender.completion_tokens - thinking)
 
-    def beyond(self, other: Self) -> "Tokens":
-        return Tokens(*(max(own - its, 0) for own, its in zip(self, other, strict=True)))
+    def beyond(self, other: Self) -> "Spent":
+        return Spent(*(max(own - its, 0) for own, its in zip(self, other, strict=True)))

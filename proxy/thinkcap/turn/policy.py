@@ -8,7 +8,7 @@ from thinkcap.core.events import Finish, Reason
 from thinkcap.turn.limits import Limits
 
 
-class Progress(Protocol):
+class TurnView(Protocol):
     """What a policy may know of a turn."""
 
     @property
@@ -92,7 +92,7 @@ class Stop:
 class Policy:
     """Looks at one turn, and says what should become of it. It changes nothing."""
 
-    def review(self, turn: Progress) -> Wish | None:
+    def review(self, turn: TurnView) -> Wish | None:
         """Called between legs, and whenever something asks for a review."""
         return None
 
@@ -100,11 +100,11 @@ class Policy:
         """Sees each thinking token, and returns True to ask for a review in mid-leg."""
         return False
 
-    def stops(self, token: int, turn: Progress) -> Stop | None:
+    def stops(self, token: int, turn: TurnView) -> Stop | None:
         """Sees each token of the answer and of the calls."""
         return None
 
-    def keeps(self, reading: Reading, turn: Progress) -> bool:
+    def keeps(self, reading: Reading, turn: TurnView) -> bool:
         """Sees each probe, and returns True to end the thinking with it."""
         return False
 
@@ -129,7 +129,7 @@ class Verdict:
         return self.cut or (self.bound.reason if self.most <= 0 else None)
 
 
-def consult(policies: Iterable[Policy], turn: Progress, cut: Reason | None) -> Verdict:
+def consult(policies: Iterable[Policy], turn: TurnView, cut: Reason | None) -> Verdict:
     """The first cut and the tightest bound win, and both beat a wish to think on or to probe."""
     wishes = [policy.review(turn) for policy in policies]
     cut = cut or next((wish.reason for wish in wishes if isinstance(wish, Cut)), None)

@@ -18,7 +18,7 @@ from thinkcap_backends.grammar.tools import Toolset
 
 
 @dataclass(frozen=True)
-class Place:
+class Bookmark:
     """A point in a reply that the reader can go back to."""
 
     zone: Zone
@@ -46,7 +46,7 @@ class Reader:
         self.call: CallReader | None = None
         self.just_closed = False
         """The last token completed the end marker."""
-        self.stood: Place | None = None
+        self.stood: Bookmark | None = None
         """The end of a draft that has turned out to be the call."""
         self.muted = False
         """Drop text outside the thinking, because a grammar is about to write the answer."""
@@ -112,9 +112,9 @@ class Reader:
         return self._draft is not None or self.zone is Zone.DRAFT
 
     @property
-    def place(self) -> Place:
+    def place(self) -> Bookmark:
         opened = (self.call.written, self.call.opener) if self.call else ()
-        return Place(self.zone, self.thought_tokens, *opened)
+        return Bookmark(self.zone, self.thought_tokens, *opened)
 
     def take(self) -> list[Event]:
         taken, self.events = self.events, []
@@ -200,7 +200,7 @@ class Reader:
             self.call, self._draft = self.call or self._draft, None
             assert self.call
             zone = Zone.THOUGHT if self.zone is Zone.DRAFT else self.zone
-            self.stood = Place(zone, self.thought_tokens, self.call.written)
+            self.stood = Bookmark(zone, self.thought_tokens, self.call.written)
             self.thought_tokens, self.zone = self._tokens_before_draft, Zone.CALL
         while self.call:
             self._end_call()
@@ -211,7 +211,7 @@ class Reader:
             (self._emit_thought if self.zone is Zone.THOUGHT else self._answer.add)(self._blank)
         self._answer.end()
 
-    def take_back(self, place: Place) -> None:
+    def take_back(self, place: Bookmark) -> None:
         """Forget the calls, or the answer under a grammar, that followed `place`."""
         self.sent, self._blank = SentCalls(), ""
         self.thought_tokens, self.stood = place.thought_tokens, None

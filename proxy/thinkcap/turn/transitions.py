@@ -38,7 +38,7 @@ from thinkcap.turn.phases import (
     Thinking,
 )
 from thinkcap.turn.policy import Bound, Policy, Verdict, consult
-from thinkcap.turn.reader import Place, Reader
+from thinkcap.turn.reader import Bookmark, Reader
 from thinkcap.turn.transcript import Transcript
 from thinkcap_backends.leg import Leg
 
@@ -87,7 +87,7 @@ class Turn:
         self._doubt: Doubt | None = None
         """About the one token of the running leg."""
         self._held: Held | None = None
-        self._way_back: tuple[int, Place] | None = None
+        self._way_back: tuple[int, Bookmark] | None = None
         """Where the first call or the answer under a grammar began, in the ids and the reader."""
         if brief.grammar is not None:
             reader.mute()

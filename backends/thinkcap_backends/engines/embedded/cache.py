@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from thinkcap_backends.engines.embedded import checkpoints
-from thinkcap_backends.engines.embedded.memory import Memory, State
+from thinkcap_backends.engines.embedded.memory import ContextMemory, State
 from thinkcap_backends.leg import Leg
 
 _COPIES_PER_READ = 32  # a rough guess at how much faster a token's state is copied than read
@@ -45,7 +45,7 @@ class _Conversation:
 class Cache:
     """Knows which ids the context holds, and which it can be brought back to without reading."""
 
-    def __init__(self, memory: Memory, mebibytes: int | None) -> None:
+    def __init__(self, memory: ContextMemory, mebibytes: int | None) -> None:
         self._memory = memory
         self._limit = math.inf if mebibytes is None else mebibytes << 20
         self._current = _Conversation()

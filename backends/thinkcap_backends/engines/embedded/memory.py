@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from thinkcap_backends.engines.embedded.model import Model, llama
+from thinkcap_backends.engines.embedded.model import LoadedModel, llama
 
 State = np.ndarray[Any, np.dtype[np.uint8]]
 
@@ -13,14 +13,14 @@ _WHOLE, _PARTIAL = 0, 1  # llama_state_seq_flags
 _BYTES = ctypes.POINTER(ctypes.c_uint8)
 
 
-class Memory:
+class ContextMemory:
     """The context's one sequence.
 
     Attention layers keep an entry for each token, so they can be cut back to any length. Recurrent
     and sliding-window layers forget the past. A partial state is a copy of those layers alone.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: LoadedModel) -> None:
         self._context = model.context
         self._handle = llama.llama_get_memory(model.context)
         self._window: int = llama.llama_model_n_swa(model.handle)

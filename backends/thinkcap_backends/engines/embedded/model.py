@@ -35,7 +35,7 @@ _log_callback = llama.llama_log_callback(_keep_errors)
 llama.llama_log_set(_log_callback, None)
 
 
-class Model:
+class LoadedModel:
     """The weights, their vocabulary and template, and the one context that runs them."""
 
     def __init__(self, options: EmbeddedOptions) -> None:

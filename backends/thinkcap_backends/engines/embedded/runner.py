@@ -7,8 +7,8 @@ from contextlib import closing
 from typing import Any
 
 from thinkcap_backends.engines.embedded.cache import Cache
-from thinkcap_backends.engines.embedded.memory import Memory
-from thinkcap_backends.engines.embedded.model import BATCH, Model, llama
+from thinkcap_backends.engines.embedded.memory import ContextMemory
+from thinkcap_backends.engines.embedded.model import BATCH, LoadedModel, llama
 from thinkcap_backends.engines.embedded.options import DEFAULT_CACHE_RAM
 from thinkcap_backends.engines.embedded.sampler import Sampler
 from thinkcap_backends.errors import EngineError
@@ -21,7 +21,7 @@ _BATCH_SECONDS = BATCH / 4  # a very slow machine reads four tokens a second
 class Runner:
     """Reads a leg's ids and makes its tokens."""
 
-    def __init__(self, model: Model, cache_ram: int | None = DEFAULT_CACHE_RAM) -> None:
+    def __init__(self, model: LoadedModel, cache_ram: int | None = DEFAULT_CACHE_RAM) -> None:
         self.stopping = False
         """End the leg after the next token."""
         self.aborting = False
@@ -29,7 +29,7 @@ class Runner:
         self.quiet_until = math.inf
         """Until this moment, a silent runner is idle or reading. After it, tokens are due."""
         self._model = model
-        self._memory = Memory(model)
+        self._memory = ContextMemory(model)
         self.cache = Cache(self._memory, cache_ram)
         self._tokens = (llama.llama_token * BATCH)()
         self._batch = llama.llama_batch_get_one(self._tokens, BATCH)

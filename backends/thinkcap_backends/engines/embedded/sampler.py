@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from thinkcap_backends.engines.embedded.model import Model, llama
+from thinkcap_backends.engines.embedded.model import LoadedModel, llama
 from thinkcap_backends.errors import Rejected
 from thinkcap_backends.leg import Json, Leg
 
@@ -58,7 +58,7 @@ _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32
 class Sampler:
     """Chooses the tokens of one leg."""
 
-    def __init__(self, model: Model, leg: Leg) -> None:
+    def __init__(self, model: LoadedModel, leg: Leg) -> None:
         self._model = model
         self._size = len(model.pieces)
         self._history = leg.ids
@@ -215,7 +215,7 @@ class Sampler:
         return [llama.llama_sampler_init_logit_bias(self._size, len(biases), array)]
 
 
-def _advised_by(model: Model) -> Json:
+def _advised_by(model: LoadedModel) -> Json:
     """The settings that the model's makers stored in the file."""
     stored = {name: model.metadata(f"general.sampling.{key}") for name, key in _ADVISED.items()}
     return {name: type(_DEFAULTS[name])(float(value)) for name, value in stored.items() if value}

@@ -62,10 +62,10 @@ class Worker:
     def _load(self, options: EmbeddedOptions) -> None:
         try:
             # Loading the native library can fail too, and the proxy should hear why.
-            from thinkcap_backends.engines.embedded.model import Model
+            from thinkcap_backends.engines.embedded.model import LoadedModel
             from thinkcap_backends.engines.embedded.runner import Runner
 
-            self._model = Model(options)
+            self._model = LoadedModel(options)
             self._runner = Runner(self._model, options.cache_ram)
             self._send(self._model.describe())
         except Exception as error:

@@ -11,11 +11,11 @@ from thinkcap_backends.leg import Json, Leg
 
 
 @dataclass(eq=False)
-class Choice:
+class SharedChoice:
     """One seat's part of a shared stream. The first choice sends the request."""
 
     index: int
-    group: list["Choice"]
+    group: list["SharedChoice"]
     listens: bool = True
     queue: asyncio.Queue[list[Json] | Failure] = field(default_factory=asyncio.Queue)
     task: asyncio.Task[None] | None = None
@@ -58,16 +58,16 @@ class Choices:
     """Groups the first legs that differ in nothing but their seed."""
 
     def __init__(self) -> None:
-        self._gathering: dict[Hashable, list[Choice]] = {}
+        self._gathering: dict[Hashable, list[SharedChoice]] = {}
 
     @asynccontextmanager
-    async def join(self, leg: Leg) -> AsyncIterator[Choice | None]:
+    async def join(self, leg: Leg) -> AsyncIterator[SharedChoice | None]:
         if leg.choice_of is None or not (leg.opens and leg.final):
             yield None
             return
         key = leg.choice_of, len(leg.ids), leg.ending
         group = self._gathering.setdefault(key, [])
-        group.append(choice := Choice(len(group), group))
+        group.append(choice := SharedChoice(len(group), group))
         try:
             await asyncio.sleep(0)  # They were all set going in this pass of the event loop.
             self._gathering.pop(key, None)

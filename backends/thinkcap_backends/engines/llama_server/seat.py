@@ -6,7 +6,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from thinkcap_backends.engines.llama_server.choices import Choice
+from thinkcap_backends.engines.llama_server.choices import SharedChoice
 from thinkcap_backends.engines.llama_server.client import BLANK, NO_PARSER
 from thinkcap_backends.engines.llama_server.drain import CONTROLLED, Drain
 from thinkcap_backends.engines.llama_server.ending import Spotter, can_force, with_ending
@@ -195,7 +195,7 @@ class ServerSeat:
         return body
 
     async def _run(
-        self, stream: Stream, leg: Leg, choice: Choice | None = None
+        self, stream: Stream, leg: Leg, choice: SharedChoice | None = None
     ) -> AsyncGenerator[Tokens, None]:
         engine, state, body = self._engine, self._state, stream.body
         self._stream, stream.on_progress = stream, self.on_progress

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 
 from thinkcap_backends.chat_route import HandedOn
-from thinkcap_backends.engines.ollama.client import Client
+from thinkcap_backends.engines.ollama.client import OllamaClient
 from thinkcap_backends.errors import Rejected
 from thinkcap_backends.leg import Json
 from thinkcap_backends.protocol import Chat
@@ -15,10 +15,10 @@ from thinkcap_backends.slots import Slots
 
 
 @dataclass(frozen=True)
-class OwnChat:
+class OllamaChat:
     """Uses `/api/chat`, because the route in OpenAI's format cannot be told not to truncate."""
 
-    client: Client
+    client: OllamaClient
     slots: Slots
     can_cut = False
 

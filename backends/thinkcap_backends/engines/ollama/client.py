@@ -18,7 +18,7 @@ _LEVELS = {"minimal": "low", "low": "low", "medium": "medium"}
 
 
 @dataclass(frozen=True)
-class Client:
+class OllamaClient:
     """Says the same of the model in every request, because any difference would reload it."""
 
     http: Http

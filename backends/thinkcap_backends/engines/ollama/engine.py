@@ -6,8 +6,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
 from typing import Any
 
-from thinkcap_backends.engines.ollama.chat_route import OwnChat
-from thinkcap_backends.engines.ollama.client import PENALTIES, SAMPLING, Client
+from thinkcap_backends.engines.ollama.chat_route import OllamaChat
+from thinkcap_backends.engines.ollama.client import PENALTIES, SAMPLING, OllamaClient
 from thinkcap_backends.engines.ollama.counter import Counter
 from thinkcap_backends.engines.ollama.plans import Plan, compile_plan
 from thinkcap_backends.engines.text_mode import BLANK, END, StopWatch, TextEngine, stand_in
@@ -25,11 +25,11 @@ class OllamaModel(TextEngine):
     """Ollama renders the prompt with its own template, and we continue that text."""
 
     def __init__(
-        self, client: Client, card: ModelCard, counter: Counter, slots: int, penalizes: bool
+        self, client: OllamaClient, card: ModelCard, counter: Counter, slots: int, penalizes: bool
     ) -> None:
         super().__init__(card, slots)
         self.client = client
-        self.chat_route = OwnChat(client, self.slots)
+        self.chat_route = OllamaChat(client, self.slots)
         self._counter = counter
         self._honoured = {*SAMPLING, "n_probs"}.difference(() if penalizes else PENALTIES)
         longest_first = sorted(counter.special, key=len, reverse=True)

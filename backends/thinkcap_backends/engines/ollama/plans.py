@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from thinkcap_backends.grammar.kinds import (
     AnyText,
-    Choice,
+    CallOrAnswer,
     ClientGrammar,
     Compiled,
     Constraint,
@@ -47,9 +47,9 @@ def compile_plan(constraint: Constraint) -> Compiled | None:
             raise Unsupported("Ollama takes a JSON schema, but no grammar")
         case Schema(schema):
             return _answer(schema).compiled
-        case Choice(tools, None):
+        case CallOrAnswer(tools, None):
             return _call(tools).compiled
-        case Choice(tools, schema, marker):
+        case CallOrAnswer(tools, schema, marker):
             return replace(_answer(schema), before=marker, unless=[*tools.syntax.openers]).compiled
         case _:
             return None

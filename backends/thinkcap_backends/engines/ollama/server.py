@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from thinkcap_backends.engines.ollama.client import Client
+from thinkcap_backends.engines.ollama.client import OllamaClient
 from thinkcap_backends.engines.ollama.counter import Counter
 from thinkcap_backends.engines.ollama.engine import OllamaModel
 from thinkcap_backends.engines.server import Server, UpstreamOptions
@@ -85,7 +85,7 @@ class Ollama(Server):
         if "completion" not in able or not info.get("tokenizer.ggml.tokens"):
             raise Rejected(f"{name} is no chat model that runs on {self.http.url}", param="model")
         template, options = shown.get("template", ""), self.options
-        client = Client(
+        client = OllamaClient(
             self.http,
             name,
             options.load_seconds,
@@ -110,7 +110,7 @@ class Ollama(Server):
         )
         return OllamaModel(client, card, counter, options.slots or 1, penalizes=on_llama_server)
 
-    async def _load(self, client: Client) -> tuple[Client, int]:
+    async def _load(self, client: OllamaClient) -> tuple[OllamaClient, int]:
         """Only a loaded model shows its context, and how long Ollama means to keep it."""
         await client.load()
         running = await self._runner_of(client.model)

@@ -14,7 +14,7 @@ _SWITCHES = ("continue_final_message", "add_generation_prompt", "ignore_eos")
 
 
 @dataclass(frozen=True)
-class OwnChat:
+class PagedChat:
     """Writes a handed-on request in the fields that vLLM and SGLang share."""
 
     engine: PagedEngine

@@ -10,7 +10,7 @@ from typing import Any
 from thinkcap_backends.chat_route import HandedOn
 from thinkcap_backends.conversation import Conversation
 from thinkcap_backends.engines.paged import sampling
-from thinkcap_backends.engines.paged.model import Model
+from thinkcap_backends.engines.paged.model import ModelFacts
 from thinkcap_backends.engines.paged.routes import Route, Routes
 from thinkcap_backends.grammar.gbnf.compiler import compile_gbnf
 from thinkcap_backends.grammar.gbnf.xgrammar import for_xgrammar
@@ -51,7 +51,7 @@ class PagedEngine(Engine):
     own_fields: tuple[str, ...]
     """Request fields that only this server knows, and that go to it as they are."""
 
-    def __init__(self, http: Http, name: str, model: Model, layout: Layout) -> None:
+    def __init__(self, http: Http, name: str, model: ModelFacts, layout: Layout) -> None:
         card = ModelCard(
             name=name,
             fingerprint=model.fingerprint,

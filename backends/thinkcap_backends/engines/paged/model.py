@@ -20,7 +20,7 @@ _ANY_ATTENTION = ("full_attention", "attention", "sliding_attention", "chunked_a
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelFacts:
     """What a model's files say of it."""
 
     files: TokenizerFiles

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import structlog
 
-from thinkcap_backends.engines.paged.chat_route import OwnChat
+from thinkcap_backends.engines.paged.chat_route import PagedChat
 from thinkcap_backends.engines.paged.engine import PagedEngine
-from thinkcap_backends.engines.paged.model import Model
+from thinkcap_backends.engines.paged.model import ModelFacts
 from thinkcap_backends.engines.server import Server, UpstreamOptions
 from thinkcap_backends.errors import NotFound
 from thinkcap_backends.leg import Json
@@ -65,7 +65,7 @@ class PagedServer(Server):
         if model and model not in self._engines:
             adapted = self._engines[model] = copy(base)  # It shares the base's slots and ranks.
             adapted.adapter, adapted.card = model, replace(base.card, name=model)
-            adapted.chat_route = OwnChat(adapted)
+            adapted.chat_route = PagedChat(adapted)
         return self._engines[model]
 
     @abstractmethod
@@ -73,7 +73,7 @@ class PagedServer(Server):
         """Where the server has its tokenizer from: a folder, or a name on the hub."""
 
     @abstractmethod
-    async def connect(self, name: str, model: Model) -> PagedEngine: ...
+    async def connect(self, name: str, model: ModelFacts) -> PagedEngine: ...
 
     async def _base(self) -> PagedEngine:
         async with self._learning:
@@ -86,10 +86,10 @@ class PagedServer(Server):
             reply: Json = await self.http.json(path, body | {"model": name})
             return reply
 
-        model = await asyncio.to_thread(Model.load, self.options.files, await self.location())
+        model = await asyncio.to_thread(ModelFacts.load, self.options.files, await self.location())
         await model.verify(self.http.url, ask)
         engine = await self.connect(name, model)
-        engine.chat_route = OwnChat(engine)
+        engine.chat_route = PagedChat(engine)
         if not await model.renders_alike(ask):
             engine.layout = replace(engine.layout, notes=(*engine.layout.notes, _OTHER_TEMPLATE))
         for advice in engine.advice:

@@ -7,7 +7,7 @@ from thinkcap_backends.grammar.gbnf.tokens import also_by_name, marker
 from thinkcap_backends.grammar.gbnf.whole import whole_grammar
 from thinkcap_backends.grammar.kinds import (
     AnyText,
-    Choice,
+    CallOrAnswer,
     ClientGrammar,
     Compiled,
     Constraint,
@@ -36,7 +36,7 @@ def _compiled(constraint: Constraint) -> Compiled | None:
             return Compiled(text)
         case Schema(schema, plain_numbers):
             return Compiled(grammar.text(Values(grammar, schema, plain_numbers).rule(schema)))
-        case Choice():
+        case CallOrAnswer():
             return _choice(grammar, constraint)
         case OpenCall(tools, opener, written):
             calls = Calls.of(tools)
@@ -48,7 +48,7 @@ def _compiled(constraint: Constraint) -> Compiled | None:
             return Compiled(whole_grammar(constraint))
 
 
-def _choice(grammar: Grammar, choice: Choice) -> Compiled:
+def _choice(grammar: Grammar, choice: CallOrAnswer) -> Compiled:
     tools, calls = choice.tools, Calls.of(choice.tools)
     options = [
         f"{marker(opener, tools.special)} {calls.section(opener, '')}"

@@ -13,7 +13,7 @@ from thinkcap.commands.tune.marking import load_scorer, longest_of, mark_all, wr
 from thinkcap.commands.tune.questions import Question, read_questions
 from thinkcap.commands.tune.results import Arm, Results
 from thinkcap.commands.tune.summary import Row, rows_of, table
-from thinkcap.commands.tune.sweep import Plan, Sweep
+from thinkcap.commands.tune.sweep import Sweep, SweepPlan
 from thinkcap.config.settings import DEFAULT_CONFIDENCE
 from thinkcap.runtime.service import Service
 from thinkcap_backends.errors import SetupError
@@ -79,7 +79,7 @@ async def tune(
             raise SetupError(f"there is nothing to tune: {warning}")
         if not (why_no_probes := lease.engine.why_no_probes):
             arms += [replace(longest_of(arms), confidence=threshold) for threshold in THRESHOLDS]
-    plan = Plan(arms, arguments.answer_tokens, arguments.seed, arguments.name)
+    plan = SweepPlan(arms, arguments.answer_tokens, arguments.seed, arguments.name)
     conditions = {"model": card.fingerprint, "seed": plan.seed, "answer-tokens": plan.answer_tokens}
     try:
         arguments.out.mkdir(parents=True, exist_ok=True)

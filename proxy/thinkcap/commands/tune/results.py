@@ -22,7 +22,7 @@ class Arm:
 
 
 @dataclass(frozen=True)
-class Thought:
+class RecordedThought:
     """A question's one thought, which every arm cuts."""
 
     question: str
@@ -33,7 +33,7 @@ class Thought:
 
 
 @dataclass(frozen=True)
-class Probe:
+class RecordedProbe:
     """What the model answered after the first `at` ids of a thought, for every threshold to use."""
 
     question: str
@@ -72,9 +72,12 @@ class Auto(Result):
         return Arm(self.budget, self.wrap_up, self.confidence)
 
 
-Record = Thought | Probe | Result
+Record = RecordedThought | RecordedProbe | Result
 _KINDS: dict[str, type[Record]] = {
-    kind.__name__.lower(): kind for kind in (Thought, Probe, Result, Auto)
+    "thought": RecordedThought,
+    "probe": RecordedProbe,
+    "result": Result,
+    "auto": Auto,
 }
 
 
@@ -84,8 +87,8 @@ class Results:
     def __init__(self, path: Path, conditions: Json) -> None:
         """`conditions` are those under which earlier results can be mixed with new ones."""
         self.path = path
-        self.thoughts: dict[str, Thought] = {}
-        self.probes: dict[tuple[str, int], Probe] = {}
+        self.thoughts: dict[str, RecordedThought] = {}
+        self.probes: dict[tuple[str, int], RecordedProbe] = {}
         self.results: dict[tuple[str, Arm], Result] = {}
         header = {"kind": "sweep", "format": FORMAT, **conditions}
         data = path.read_bytes() if path.exists() else b""
@@ -119,7 +122,8 @@ class Results:
         if self._outdated:
             self._raise_format(self._outdated)
         self._keep(record)
-        self._write({"kind": type(record).__name__.lower(), **asdict(record)})
+        kind = next(name for name, its_type in _KINDS.items() if isinstance(record, its_type))
+        self._write({"kind": kind, **asdict(record)})
 
     def _raise_format(self, header: Json) -> None:
         """Through a copy, so that a crash leaves either the old file or the new one."""
@@ -130,9 +134,9 @@ class Results:
         self._outdated = None
 
     def _keep(self, record: Record) -> None:
-        if isinstance(record, Thought):
+        if isinstance(record, RecordedThought):
             self.thoughts[record.question] = record
-        elif isinstance(record, Probe):
+        elif isinstance(record, RecordedProbe):
             self.probes[record.question, record.at] = record
         else:
             self.results[record.question, record.arm] = record

@@ -7,10 +7,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from thinkcap.commands.tune.questions import request_for
-from thinkcap.commands.tune.results import Arm, Auto, Probe, Result, Results, Thought
+from thinkcap.commands.tune.results import (
+    Arm,
+    Auto,
+    RecordedProbe,
+    RecordedThought,
+    Result,
+    Results,
+)
 from thinkcap.core import seeds
 from thinkcap.core.events import Event
-from thinkcap.core.request import Request, Thinking
+from thinkcap.core.request import Request, Wishes
 from thinkcap.dialects.reply import Reply
 from thinkcap.model.markers import Zone
 from thinkcap.runtime.driver import Driver
@@ -26,7 +33,7 @@ from thinkcap_backends.pool.lease import Lease
 
 
 @dataclass(frozen=True)
-class Plan:
+class SweepPlan:
     """What a sweep is to try."""
 
     arms: Sequence[Arm]
@@ -39,7 +46,7 @@ class Sweep:
     """Runs every arm on every question, and skips what is already recorded."""
 
     def __init__(
-        self, service: Service, plan: Plan, results: Results, progress: Callable[[], object]
+        self, service: Service, plan: SweepPlan, results: Results, progress: Callable[[], object]
     ) -> None:
         self._service = service
         self._plan = plan
@@ -97,7 +104,7 @@ class Sweep:
     async def _exit_early(self, question: str, arm: Arm, lease: Lease) -> Auto:
         """Play the recorded thought to a turn that probes it, and answer only if that exits."""
         results = self._results
-        thought = results.thoughts.get(question) or Thought(question, [], [], [])
+        thought = results.thoughts.get(question) or RecordedThought(question, [], [], [])
         request, turn = await self._begin(question, arm, thought if thought.ids else None, lease)
         rejected_tokens = 0
         for at, token in enumerate(thought.ids, 1):
@@ -126,21 +133,21 @@ class Sweep:
 
     async def _probe(
         self, question: str, at: int, leg: Leg, request: Request, lease: Lease
-    ) -> Probe:
+    ) -> RecordedProbe:
         async with lease.seat(leg.ids) as seat:
             ids, logprobs = await probe(seat, replace(leg, opens=True), request.sampling)
-        self._results.add(made := Probe(question, at, ids, logprobs or []))
+        self._results.add(made := RecordedProbe(question, at, ids, logprobs or []))
         return made
 
     async def _begin(
-        self, question: str, arm: Arm, thought: Thought | None, lease: Lease
+        self, question: str, arm: Arm, thought: RecordedThought | None, lease: Lease
     ) -> tuple[Request, Turn]:
         plan = self._plan
         asked = request_for(question)
         request = replace(
             asked,
             model=plan.model,
-            thinking=Thinking(
+            thinking=Wishes(
                 arm.budget,
                 wrap_up=arm.wrap_up,
                 grace=0,
@@ -169,7 +176,7 @@ def _with_probes(result: Result, rejected_tokens: int, arm: Arm) -> Auto:
 class _Recorder:
     """Gives a turn as much of a known thought as its budget takes, and notes what it adds."""
 
-    def __init__(self, turn: Turn, known: Thought | None) -> None:
+    def __init__(self, turn: Turn, known: RecordedThought | None) -> None:
         self._reply = Reply()
         self.seconds: list[float] = []
         self._turn = turn
@@ -207,7 +214,7 @@ class _Recorder:
             finish=turn.finish,
         )
 
-    def thought(self, question: str) -> Thought:
+    def thought(self, question: str) -> RecordedThought:
         turn = self._turn
         ids = turn.ids[turn.prompt_tokens :][: len(self.seconds)]
-        return Thought(question, list(turn.brief.prompt), ids, self.seconds)
+        return RecordedThought(question, list(turn.brief.prompt), ids, self.seconds)

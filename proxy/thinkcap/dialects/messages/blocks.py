@@ -8,9 +8,9 @@ from pydantic import Field, Tag
 from thinkcap.core.values import Lower
 from thinkcap.dialects import conversation
 from thinkcap.dialects.foreign import Foreign, by_type, text_of
+from thinkcap.dialects.message_list import MessageList, Part, Unshown
 from thinkcap.dialects.messages.tools import CHANGES, Tools
 from thinkcap.dialects.sealed import unseal
-from thinkcap.dialects.transcript import Part, Transcript, Unshown
 from thinkcap.dialects.wire import FAIL_FAST, TextAsParts, Wire
 
 # Claude Code opens its system prompt with this, and changes it each time, which spoils any cache.
@@ -55,33 +55,33 @@ class Message(Wire):
 
 
 def transcribe(
-    transcript: Transcript, system: Blocks, messages: list[Message], tools: Tools
+    message_list: MessageList, system: Blocks, messages: list[Message], tools: Tools
 ) -> None:
     texts = (_without_billing(block.text) for block in system if isinstance(block, _Block))
     if prompt := "\n".join(texts).strip():
-        transcript.say("system", [prompt])
+        message_list.say("system", [prompt])
     for message in messages:
         blocks = [block for block in message.content if block.type not in CHANGES]
         changes = [change for block in message.content for change in _changes_in(block)]
         results = [b for b in blocks if isinstance(b, _Block) and b.type == "tool_result"]
         if message.role == "assistant":
-            _reply(transcript, blocks, tools)
+            _reply(message_list, blocks, tools)
         for result in results:
-            transcript.result(result.tool_use_id, _parts(result.content, tools, in_result=True))
+            message_list.result(result.tool_use_id, _parts(result.content, tools, in_result=True))
         for change in changes:
             tools.change(change)
         parts = [] if message.role == "assistant" else list(_parts(blocks, tools))
         if any(block.type == "tool_reference" for result in results for block in result.content):
-            parts = _without_notes(transcript, parts)
+            parts = _without_notes(message_list, parts)
         if any(parts) or not (results or changes or message.role == "assistant"):
-            transcript.say(message.role, parts)
+            message_list.say(message.role, parts)
 
 
-def _without_notes(transcript: Transcript, parts: list[Part]) -> list[Part]:
+def _without_notes(message_list: MessageList, parts: list[Part]) -> list[Part]:
     """Pass the client's own note on a search on as a reminder."""
     notes = [part for part in parts if isinstance(part, str) and part.strip() == _TOOL_LOADED]
     if notes:
-        transcript.say("system", notes)
+        message_list.say("system", notes)
     return [part for part in parts if part not in notes]
 
 
@@ -97,23 +97,23 @@ def _without_billing(text: str) -> str:
     return text.partition("\n")[2] if text.startswith(_BILLING_HEADER) else text
 
 
-def _reply(transcript: Transcript, blocks: Blocks, tools: Tools) -> None:
+def _reply(message_list: MessageList, blocks: Blocks, tools: Tools) -> None:
     """The calls that Anthropic's servers ran are in here with their results."""
     if not blocks:
-        transcript.answer([])
+        message_list.answer([])
     for block in blocks:
         if isinstance(block, Foreign) and block.type.endswith("_tool_use"):
-            transcript.call(block.string("id"), block.string("name"), block.get("input") or {})
+            message_list.call(block.string("id"), block.string("name"), block.get("input") or {})
         elif isinstance(block, Foreign) and block.type.endswith("_tool_result"):
             content = text_of(block.substance.get("content", ""))
-            transcript.result(block.string("tool_use_id"), [content])
+            message_list.result(block.string("tool_use_id"), [content])
         elif isinstance(block, _Block) and block.type == "thinking":
-            transcript.think(block.thinking or unseal(block.signature))
+            message_list.think(block.thinking or unseal(block.signature))
         elif isinstance(block, _Block) and block.type == "tool_use":
-            transcript.call(block.id, block.name, block.input)
+            message_list.call(block.id, block.name, block.input)
         else:
-            transcript.answer(_parts([block], tools), separator="\n")
-    transcript.end_reply()
+            message_list.answer(_parts([block], tools), separator="\n")
+    message_list.end_reply()
 
 
 def _parts(

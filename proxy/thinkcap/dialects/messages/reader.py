@@ -11,12 +11,12 @@ from thinkcap.dialects import conversation
 from thinkcap.dialects.choices import Format
 from thinkcap.dialects.conversation import ToolChoice
 from thinkcap.dialects.dialect import Order, choices_of
+from thinkcap.dialects.message_list import MessageList
 from thinkcap.dialects.messages.blocks import Blocks, Message, transcribe
 from thinkcap.dialects.messages.tools import Tool, Tools
 from thinkcap.dialects.messages.writer import MessageWriter
 from thinkcap.dialects.sampling import read_sampling
 from thinkcap.dialects.thinking import read_thinking
-from thinkcap.dialects.transcript import Transcript
 from thinkcap.dialects.wire import Stops, Wire, validate
 from thinkcap.model.prompt.history import with_one_system_message
 from thinkcap_backends.leg import Json
@@ -57,10 +57,10 @@ def read(raw: Json) -> Order:
     body = validate(_Body, raw)
     raw = body.extra_params | raw
     thinking, variables = read_thinking(raw, only_if_asked=True)
-    transcript = Transcript("messages")
-    offer = Tools(body.tools, transcript)
-    transcribe(transcript, body.system, body.messages, offer)
-    messages, tools = with_one_system_message(transcript.finish()), list(offer.defined.values())
+    message_list = MessageList("messages")
+    offer = Tools(body.tools, message_list)
+    transcribe(message_list, body.system, body.messages, offer)
+    messages, tools = with_one_system_message(message_list.finish()), list(offer.defined.values())
     choice = _CHOICES[body.tool_choice.type]
     named = body.tool_choice.name if body.tool_choice.type == "tool" else None
     on_offer = [tool for name, tool in offer.defined.items() if name not in offer.withdrawn]
@@ -85,7 +85,7 @@ def read(raw: Json) -> Order:
         variables=variables,
         sampling=read_sampling(raw, _Body.model_fields),
         needs_native=conversation.media_in(messages),
-        warnings=transcript.warnings,
+        warnings=message_list.warnings,
     )
     if offer.withdrawn:
         request = conversation.allowing(request, offer.defined.keys() - offer.withdrawn)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from thinkcap.dialects import conversation, limits
-from thinkcap.dialects.transcript import Transcript
+from thinkcap.dialects.message_list import MessageList
 from thinkcap.dialects.wire import Wire, invalid, validate
 from thinkcap_backends.errors import Rejected
 from thinkcap_backends.leg import Json
@@ -36,13 +36,13 @@ class _Change(Wire):
 class Tools:
     """Follows the history, and gives the text that tells the model of each change."""
 
-    def __init__(self, declared: list[Tool], transcript: Transcript) -> None:
+    def __init__(self, declared: list[Tool], message_list: MessageList) -> None:
         limits.check_count(declared, limits.MOST_TOOLS, "tools", "tools")
         self.defined: dict[str, Json] = {}
         self.strict: set[str] = set()
         self.deferred: set[str] = set()
         self.withdrawn: set[str] = set()
-        self._transcript = transcript
+        self._message_list = message_list
         # Nothing here runs Anthropic's own search, so the model could never find these tools.
         findable = not any(tool.type.startswith("tool_search") for tool in declared)
         for tool in declared:
@@ -63,20 +63,20 @@ class Tools:
                     self.deferred.add(name)
             if name in self.defined:
                 return self._announce(name, offered=change.type == "tool_addition")
-        return self._transcript.leave_out("a change to a tool that is not defined")
+        return self._message_list.leave_out("a change to a tool that is not defined")
 
     def _announce(self, name: str, *, offered: bool) -> None:
         if offered:
             self.withdrawn.discard(name)
-            self._transcript.say("system", [conversation.introduction(self.defined[name])])
+            self._message_list.say("system", [conversation.introduction(self.defined[name])])
         else:
             self.withdrawn.add(name)
-            self._transcript.say("system", [f"You can no longer call the tool {name}."])
+            self._message_list.say("system", [f"You can no longer call the tool {name}."])
 
     def _define(self, tool: Tool) -> bool:
         # Only Anthropic's models know the schema of a tool that its servers define.
         if tool.type != "custom" and not tool.input_schema:
-            self._transcript.leave_out(f"the tool {tool.type[:40]!r}")
+            self._message_list.leave_out(f"the tool {tool.type[:40]!r}")
             return False
         if not tool.name:
             raise invalid("tools", "a tool has no name")

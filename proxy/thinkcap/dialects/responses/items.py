@@ -8,10 +8,10 @@ from pydantic import BeforeValidator, Field, Tag
 from thinkcap.core.values import Lower
 from thinkcap.dialects import conversation
 from thinkcap.dialects.foreign import Foreign, by_type, file_part, text_of
+from thinkcap.dialects.message_list import MessageList, Part, Unshown
 from thinkcap.dialects.responses.tools import Tools
 from thinkcap.dialects.responses.writer import ToolName
 from thinkcap.dialects.sealed import unseal
-from thinkcap.dialects.transcript import Part, Transcript, Unshown
 from thinkcap.dialects.wire import FAIL_FAST, TextAsParts, Wire, invalid
 
 _RESULT_MEMBERS = ("output", "outputs", "result", "results", "error")
@@ -75,58 +75,60 @@ Item = Annotated[
 ]
 
 
-def transcribe(transcript: Transcript, instructions: str, items: list[Item], tools: Tools) -> None:
+def transcribe(
+    message_list: MessageList, instructions: str, items: list[Item], tools: Tools
+) -> None:
     if instructions:
-        transcript.say("system", [instructions])
+        message_list.say("system", [instructions])
     answered = {_call_id(i) for i in items if isinstance(i, Foreign) and i.type.endswith("_output")}
     for item in items:
         if isinstance(item, _Item):
-            _add(transcript, item)
+            _add(message_list, item)
         elif item.type == "item_reference":  # Those that are stored have been replaced by now.
             raise invalid("input", f"the item {item.string('id')[:80]!r} {_NOT_STORED}")
         elif item.type == "tool_search_output":
-            transcript.result(_call_id(item), tools.bring(item) or ["No tool was found."])
+            message_list.result(_call_id(item), tools.bring(item) or ["No tool was found."])
         elif item.type == "additional_tools":
             if introductions := tools.bring(item):
-                transcript.say("system", introductions)
-        elif not _add_foreign(transcript, item, answered):
+                message_list.say("system", introductions)
+        elif not _add_foreign(message_list, item, answered):
             if item is items[-1]:
                 raise invalid("input", f"there is no such thing as {item.label}")
-            transcript.leave_out(item.label)
+            message_list.leave_out(item.label)
 
 
-def _add(transcript: Transcript, item: _Item) -> None:
+def _add(message_list: MessageList, item: _Item) -> None:
     if item.type.endswith("_output"):
-        transcript.result(item.call_id, _parts(item.output or item.content, in_result=True))
+        message_list.result(item.call_id, _parts(item.output or item.content, in_result=True))
     elif item.type == "reasoning":
         # A summary comes last, because another provider's is not the whole thought.
         thought = _text(item.content) or unseal(item.encrypted_content) or _text(item.summary)
-        transcript.think(thought)
+        message_list.think(thought)
         if item.encrypted_content and not thought:
-            transcript.leave_out("another provider's encrypted thinking")
+            message_list.leave_out("another provider's encrypted thinking")
     elif item.type != "message":
         arguments = item.arguments if item.type == "function_call" else {"input": item.input}
-        transcript.call(item.call_id, ToolName(item.name, item.namespace).flat, arguments)
+        message_list.call(item.call_id, ToolName(item.name, item.namespace).flat, arguments)
     elif item.role == "assistant":
-        transcript.answer(_parts(item.content))
+        message_list.answer(_parts(item.content))
     else:
-        transcript.say(item.role, _parts(item.content))
+        message_list.say(item.role, _parts(item.content))
 
 
-def _add_foreign(transcript: Transcript, item: Foreign, answered: set[str]) -> bool:
+def _add_foreign(message_list: MessageList, item: Foreign, answered: set[str]) -> bool:
     """Shows the work of any other tool as a call and a result. False if the item is unknown."""
     if item.type in _WITHOUT_TEXT:
-        transcript.leave_out(item.label)
+        message_list.leave_out(item.label)
     elif item.type == "current_time_reminder":
-        transcript.say("system", [f"The time is {item.string('current_time')}."])
+        message_list.say("system", [f"The time is {item.string('current_time')}."])
     elif item.type.endswith("_output"):
-        transcript.result(_call_id(item), [_outcome(item)])
+        message_list.result(_call_id(item), [_outcome(item)])
     elif item.type.endswith("_call") or item.type == "program":
         asked = {key: value for key, value in item.substance.items() if key not in _RESULT_MEMBERS}
         name = item.string("name") or item.type.removesuffix("_call")
-        transcript.call(_call_id(item), name, asked.get("arguments") or asked)
+        message_list.call(_call_id(item), name, asked.get("arguments") or asked)
         if _call_id(item) not in answered:  # A hosted tool's item holds its own result.
-            transcript.result(_call_id(item), [_outcome(item)])
+            message_list.result(_call_id(item), [_outcome(item)])
     else:
         return False
     return True

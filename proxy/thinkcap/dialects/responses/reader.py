@@ -10,13 +10,13 @@ from thinkcap.dialects import conversation
 from thinkcap.dialects.choices import Format
 from thinkcap.dialects.conversation import ToolChoice
 from thinkcap.dialects.dialect import Order, choices_of
+from thinkcap.dialects.message_list import MessageList
 from thinkcap.dialects.responses.items import Item, transcribe
 from thinkcap.dialects.responses.tools import Tool, Tools
 from thinkcap.dialects.responses.writer import ResponseWriter, ToolName
 from thinkcap.dialects.sampling import read_sampling
 from thinkcap.dialects.telemetry import Watchable
 from thinkcap.dialects.thinking import read_thinking
-from thinkcap.dialects.transcript import Transcript
 from thinkcap.dialects.wire import FAIL_FAST, MaxTokens, Stops, Wire, invalid, validate
 from thinkcap.model.prompt.history import with_one_system_message
 from thinkcap_backends.leg import Json
@@ -79,10 +79,10 @@ def read(raw: Json) -> Order:
     body = validate(_Body, raw)
     raw = body.extra_params | raw
     thinking, variables = read_thinking(raw)
-    transcript = Transcript("input")
-    offer = Tools(body.tools, transcript)
-    transcribe(transcript, body.instructions, body.input, offer)
-    messages, tools = with_one_system_message(transcript.finish()), list(offer.defined.values())
+    message_list = MessageList("input")
+    offer = Tools(body.tools, message_list)
+    transcribe(message_list, body.instructions, body.input, offer)
+    messages, tools = with_one_system_message(message_list.finish()), list(offer.defined.values())
     choice, named = body.choice
     conversation.check_choice(tools, choice, named)
     request = Request(
@@ -102,7 +102,7 @@ def read(raw: Json) -> Order:
         variables=variables,
         sampling=read_sampling(raw, _Body.model_fields),
         needs_native=conversation.media_in(messages),
-        warnings=transcript.warnings,
+        warnings=message_list.warnings,
         reports=body.reports,
     )
     if isinstance(body.tool_choice, _AllowedChoice):

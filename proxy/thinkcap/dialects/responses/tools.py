@@ -7,8 +7,8 @@ from pydantic import Field
 
 from thinkcap.dialects import conversation, limits
 from thinkcap.dialects.foreign import Foreign
+from thinkcap.dialects.message_list import MessageList
 from thinkcap.dialects.responses.writer import ToolName
-from thinkcap.dialects.transcript import Transcript
 from thinkcap.dialects.wire import Wire, invalid, validate
 from thinkcap_backends.errors import Rejected
 from thinkcap_backends.leg import Json
@@ -35,12 +35,12 @@ class _Brought(Wire):
 class Tools:
     """Gathers the tools that the model may call. A search may find one more than once."""
 
-    def __init__(self, declared: list[Tool], transcript: Transcript) -> None:
+    def __init__(self, declared: list[Tool], message_list: MessageList) -> None:
         limits.check_count(declared, limits.MOST_TOOLS, "tools", "tools")
         self.defined: dict[ToolName, Json] = {}
         self.strict: set[str] = set()
         self.found_later: set[str] = set()
-        self._transcript = transcript
+        self._message_list = message_list
         self._define(declared)
 
     def bring(self, item: Foreign) -> list[str]:
@@ -50,7 +50,7 @@ class Tools:
             brought = self._define(
                 [t for t in validate(_Brought, item.model_extra).tools if t.name]
             )
-            if self._transcript.has_a_reply:  # Until then, no prompt is cached that lacks them.
+            if self._message_list.has_a_reply:  # Until then, no prompt is cached that lacks them.
                 self.found_later |= {name.flat for name in brought} - listed
                 return [conversation.introduction(self.defined[name]) for name in brought]
         return []
@@ -75,7 +75,7 @@ class Tools:
             if tool.type == "namespace":
                 yield from self._flattened(tool.tools, tool.name)
             elif tool.type not in ("function", "custom"):  # Nothing here could run a hosted tool.
-                self._transcript.leave_out(f"the tool {tool.type[:40]!r}")
+                self._message_list.leave_out(f"the tool {tool.type[:40]!r}")
             elif tool.name:
                 yield ToolName(tool.name, namespace, custom=tool.type == "custom"), tool
             else:

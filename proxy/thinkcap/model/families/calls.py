@@ -9,7 +9,7 @@ from thinkcap.model.alphabet import spell
 from thinkcap.model.families.arguments import QUOTE_TOKEN, read_gemma, read_json
 from thinkcap.model.families.cursor import Cursor, Mismatch, Step
 from thinkcap.model.families.tags import TagReader
-from thinkcap.model.families.values import Ending
+from thinkcap.model.families.values import CallEnding
 from thinkcap_backends.grammar.syntax import CALL_ID, NAME, Tags, closers_in
 from thinkcap_backends.grammar.tools import Toolset
 
@@ -94,7 +94,7 @@ class CallReader:
         if isinstance(syntax.arguments, Tags):
             signatures = self.tools.signatures.get(name, ())
             marks = (*closers_in(syntax.tail + syntax.closer), *filter(None, self._next_call))
-            ending = Ending(marks, self._is_over)
+            ending = CallEnding(marks, self._is_over)
             tags = TagReader(cursor, self._add_arguments, syntax.arguments, signatures, ending)
             yield from tags.read()
         else:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from thinkcap.model.families.arguments import NOT_A_STRING, Sink, as_json, dump
 from thinkcap.model.families.cursor import Cursor, Step
-from thinkcap.model.families.values import Ending, ValueReader
+from thinkcap.model.families.values import CallEnding, ValueReader
 from thinkcap_backends.grammar.parameters import Parameter, Signature
 from thinkcap_backends.grammar.syntax import Tags
 
@@ -21,7 +21,7 @@ class TagReader:
         sink: Sink,
         tags: Tags,
         signatures: Sequence[Signature],
-        ending: Ending,
+        ending: CallEnding,
     ) -> None:
         self._cursor = cursor
         self._sink = sink

@@ -12,7 +12,7 @@ from thinkcap_backends.grammar.syntax import Tags
 
 
 @dataclass(frozen=True)
-class Ending:
+class CallEnding:
     """How to see that a call's arguments are over."""
 
     marks: tuple[str, ...]
@@ -27,7 +27,7 @@ class ValueReader:
 
     cursor: Cursor
     tags: Tags
-    ending: Ending
+    ending: CallEnding
     missing: Mapping[str, bool]
     """The listed arguments that have not been given yet, and whether each is required."""
     holds_text: bool

@@ -29,7 +29,7 @@ Part = str | Json | Unshown
 """Text, media in the form of a chat's content part, or neither."""
 
 
-class Transcript:
+class MessageList:
     """The messages of one request, and warnings about what could not go into them as it came."""
 
     def __init__(self, field: str) -> None:
