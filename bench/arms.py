@@ -13,8 +13,8 @@ from pathlib import Path
 import aiohttp
 import psutil
 
-from tests import engines, puppet, workloads
-from tests.scripts import words
+from tests.support import engines, puppet, workloads
+from tests.support.scripts import words
 
 CYCLE = words(3000)  # longer than any loop that thinkcap looks for
 ENDLESS = [puppet.TURN, "<think>", *CYCLE, CYCLE[0]]

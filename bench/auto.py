@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean, quantiles
 
-from tests.engines import fetch
+from tests.support.engines import fetch
 from thinkcap.commands.tune.scoring import mark
 from thinkcap.commands.tune.summary import wilson
 

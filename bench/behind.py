@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bench import arms
-from tests import engines, puppet
+from tests.support import engines, puppet
 
 BATCH, ROUNDS = 20, 3
 _ASKED = itertools.count()

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from bench.arms import llama_server, write_workload_puppet
-from tests import engines, puppet
+from tests.support import engines, puppet
 
 RULES = " ".join(f"Rule {n}: check answer number {n} with great care." for n in range(80))
 # With a system prompt of its user's, SmolLM3 thinks only if that tells it to.

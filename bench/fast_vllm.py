@@ -15,7 +15,7 @@ import uvloop
 from aiohttp import web
 
 from bench.arms import ENDLESS
-from tests import puppet
+from tests.support import puppet
 from thinkcap_backends.text.tokenizer_files import TokenizerFiles
 
 

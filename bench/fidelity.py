@@ -11,8 +11,8 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from tests import engines, fidelity
-from tests.rig import Proxy
+from tests.support import engines, fidelity
+from tests.support.rig import Proxy
 from thinkcap.observe import logs
 
 COLUMNS = ("texts", "right alone", "right through", "ambiguous", "spoilt")

@@ -18,8 +18,8 @@ from pathlib import Path
 import psutil
 
 from bench import arms
-from tests import engines
-from tests.rig import QUESTION
+from tests.support import engines
+from tests.support.rig import QUESTION
 
 CHAT, COUNT = "/v1/chat/completions", "/v1/chat/completions/input_tokens"
 LONGEST_PAUSE, MOST_MEGABYTES = 0.2, 512

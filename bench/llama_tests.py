@@ -16,8 +16,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests import engines, puppet
-from tests.scripts import words
+from tests.support import engines, puppet
+from tests.support.scripts import words
 
 FILES = ["test_chat_completion.py", "test_compat_anthropic.py", "test_compat_oai_responses.py"]
 DOWNLOADS = "unit/test_compat_anthropic.py::test_anthropic_vision_base64_with_multimodal_model"

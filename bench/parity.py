@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 from bench.arms import llama_server, write_workload_puppet
-from tests import engines, puppet, workloads
+from tests.support import engines, puppet, workloads
 
 CONTEXT = 32_768
 MODELS = {"hybrid": puppet.HYBRID, "attention": puppet.ATTENTION}

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from hypothesis import HealthCheck, given, settings, target
 
-from tests import schemas
+from tests.support import schemas
 from thinkcap.runtime.grammars import Grammars
 from thinkcap_backends.errors import Rejected
 from thinkcap_backends.grammar.gbnf.compiler import compile_gbnf

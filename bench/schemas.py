@@ -12,8 +12,8 @@ import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from tests import puppet
-from tests.judge import Judge
+from tests.support import puppet
+from tests.support.judge import Judge
 from thinkcap_backends.grammar.gbnf.compiler import compile_gbnf
 from thinkcap_backends.grammar.kinds import Schema
 from thinkcap_backends.grammar.limits import Unsupported

@@ -20,8 +20,8 @@ import aiohttp
 import psutil
 
 from bench import arms
-from tests import engines, puppet
-from tests.scripts import REPLY, text, words
+from tests.support import engines, puppet
+from tests.support.scripts import REPLY, text, words
 
 THOUGHT = [" First", ".", *words(400, emoji_every=37)]
 WRAP_UP = "Time."

@@ -12,10 +12,10 @@ from statistics import median
 
 from bench import arms
 from bench.arms import CYCLE, chat, cpu_seconds, megabytes, stream, stream_all
-from tests import engines
-from tests.puppet import TURN
 from tests.servers import launch
 from tests.servers import puppet as hub_puppet
+from tests.support import engines
+from tests.support.puppet import TURN
 
 SHORT, LONG = 4000, 61_440
 

@@ -10,7 +10,7 @@ import argparse
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.engines import fetch
+from tests.support.engines import fetch
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 WEATHER = {"type": "function", "function": {"name": "get_weather", "parameters": CITY}}

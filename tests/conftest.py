@@ -7,8 +7,9 @@ from unittest.mock import patch
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests import engines, projector, puppet
-from tests.rig import Proxy
+from tests.support import engines, projector, puppet
+from tests.support.needs import BUILDS, need
+from tests.support.rig import Proxy
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -18,10 +19,11 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
-BUILDS = ["current", "b9222"]
 # This module loads the native library as it is imported, and the pure tests have to run without.
 collect_ignore = (
-    [] if find_spec("llama_cpp") or os.environ.get("CI") else ["test_embedded_cache.py"]
+    []
+    if find_spec("llama_cpp") or os.environ.get("CI")
+    else ["backends/engines/embedded/test_embedded_cache.py"]
 )
 
 
@@ -30,13 +32,6 @@ def keep_logging_as_it_is():
     """A command would leave the log on a stream that pytest closes after the test."""
     with patch("thinkcap.observe.logs.configure", autospec=True):
         yield
-
-
-def need(found, what):
-    """In CI, a test that cannot run has failed."""
-    if not found:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
-    return found
 
 
 @pytest.fixture(scope="session")
@@ -121,6 +116,6 @@ serve_one = _bound_to("current")
 @pytest.fixture(scope="session")
 def judge(model):
     need(find_spec("llama_cpp"), "llama-cpp-python")
-    from tests.judge import Judge
+    from tests.support.judge import Judge
 
     return Judge(model({"chains": []}))

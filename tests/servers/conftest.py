@@ -1,30 +1,10 @@
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import pytest
 
-from tests import puppet as gguf_puppet
-from tests.conftest import need
-from tests.engines import wait_for
-from tests.rig import Proxy
-from tests.servers import launch, puppet, scripts
-
-SAMPLING = {"top_k": 1}
-"""The model's default, which a server without it would not choose."""
-
-
-@contextmanager
-def started(kind, folder, *flags):
-    if kind == "ollama":
-        need(launch.OLLAMA.exists(), "Ollama")
-        gguf_puppet.write(folder / "puppet.gguf", **scripts.FOR_OLLAMA)
-        with launch.Ollama(folder, **dict(flags)) as server:
-            server.create(launch.NAME, folder / "puppet.gguf", scripts.GO_TEMPLATE)
-            yield server
-        return
-    need((launch.VLLM if kind == "vllm" else launch.SGLANG).exists(), kind)
-    model = puppet.write(folder / "puppet", **scripts.PUPPET, sampling=SAMPLING)
-    with (launch.Vllm if kind == "vllm" else launch.Sglang)(model, *flags) as server:
-        yield server
+from tests.servers.starting import started
+from tests.support.engines import wait_for
+from tests.support.rig import Proxy
 
 
 @pytest.fixture(scope="session")

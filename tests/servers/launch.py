@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.engines import CACHE, Process, fetch, free_port
+from tests.support.engines import CACHE, Process, fetch, free_port
 
 VLLM = CACHE / "vllm-0.32.0/bin/vllm"
 SGLANG = CACHE / "sglang-1.0.1/bin/python"

@@ -5,8 +5,8 @@ import json
 import numpy as np
 from safetensors.numpy import save_file
 
-from tests import puppet
-from tests.puppet import HEAD, HIDDEN, WIDTH
+from tests.support import puppet
+from tests.support.puppet import HEAD, HIDDEN, WIDTH
 
 _NAMES = {
     "attn_norm": "input_layernorm",
@@ -45,7 +45,7 @@ def write(
     trigger=None,
     sampling=None,
 ):
-    """The arguments are those of `tests.puppet.write`. `sampling` is the model's default."""
+    """The arguments are those of `puppet.write`. `sampling` is the model's default."""
     rng = np.random.default_rng(0)
     vocab, embeddings, codes = puppet.compose(rng, chains, control, markers, answer, later, trigger)
     weights = {"model.embed_tokens": embeddings, "model.norm": np.ones(WIDTH), "lm_head": codes}

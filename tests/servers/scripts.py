@@ -1,7 +1,7 @@
 """One puppet for all tests of a server, because a server takes a minute to start."""
 
-from tests.puppet import EOS, MARKERS
-from tests.scripts import CALL, thinks
+from tests.support.puppet import EOS, MARKERS
+from tests.support.scripts import CALL, thinks
 
 # No word begins another, or Ollama would read " w12" back as " w1" and "2".
 THOUGHT = [f" p{n:03}.\n\n" if n % 40 == 39 else f" w{n:03}" for n in range(700)]

@@ -5,35 +5,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.engines import wait_for
-from tests.scripts import REPLY, WEATHER, text
 from tests.servers.launch import CONTEXT
+from tests.servers.schemas import FORMAT, is_a_verdict, letters
 from tests.servers.scripts import QUITS, SIGN, SPLIT, THOUGHT
-from tests.test_budget import CLOSING
-from tests.test_retries import RETRY, abandon, thinking_spent
-from tests.test_streams import ROUTE, opened, said
+from tests.support.cuts import CLOSING
+from tests.support.engines import wait_for
+from tests.support.retries import RETRY, abandon, thinking_spent
+from tests.support.scripts import REPLY, WEATHER, text
+from tests.support.streams import ROUTE, opened, said
 from thinkcap.commands.cli import main
 
 CALLING = [{"role": "user", "content": f"What is the weather? {SIGN}"}]
 OSLO = "weather", '{"city": "Oslo"}'
-# A key that begins with a hex digit is what a careless escape of its quote would corrupt.
-SCHEMA = {
-    "type": "object",
-    "properties": {"answer": {"enum": ["yes", "no"]}, "decided": {"const": "é"}},
-    "required": ["answer", "decided"],
-    "additionalProperties": False,
-}
-FORMAT = {"type": "json_schema", "json_schema": {"name": "verdict", "schema": SCHEMA}}
-
-
-def letters(count):
-    """A schema that takes the puppet off its script, where sampling shows."""
-    schema = {"type": "string", "pattern": f"^[a-z]{{{count}}}$"}
-    return {"type": "json_schema", "json_schema": {"name": "letters", "schema": schema}}
-
-
-def is_a_verdict(answer):
-    return json.loads(answer) in [{"answer": word, "decided": "é"} for word in ("yes", "no")]
 
 
 @pytest.mark.parametrize("budget", [1, 64, 256])

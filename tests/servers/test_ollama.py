@@ -2,13 +2,13 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from tests import puppet
-from tests.engines import fetch, wait_for
-from tests.puppet import MARKERS, TURN
-from tests.scripts import REPLY, long_thought, text
-from tests.servers.conftest import started
 from tests.servers.scripts import FOR_OLLAMA, GO_TEMPLATE, THOUGHT
-from tests.test_budget import CLOSING
+from tests.servers.starting import started
+from tests.support import puppet
+from tests.support.cuts import CLOSING
+from tests.support.engines import fetch, wait_for
+from tests.support.puppet import MARKERS, TURN
+from tests.support.scripts import REPLY, long_thought, text
 
 OTHER = long_thought(400, answer=["An", "other", puppet.EOS], arch="qwen3")
 

@@ -8,17 +8,16 @@ from itertools import islice
 import openai
 import pytest
 
-from tests import scripts
-from tests.engines import fetch, wait_for
-from tests.rig import QUESTION, Proxy
-from tests.scripts import REPLY, WEATHER, text, words
 from tests.servers import launch, puppet
-from tests.servers.conftest import started
+from tests.servers.schemas import FORMAT, is_a_verdict, letters
 from tests.servers.scripts import SIGN, SPLIT, THOUGHT
-from tests.servers.test_all import FORMAT, is_a_verdict, letters
-from tests.test_budget import CLOSING
-from tests.test_confidence import ASKED
-from tests.test_keys import TEAM, key
+from tests.servers.starting import started
+from tests.support import scripts
+from tests.support.cuts import ASKED, CLOSING
+from tests.support.engines import fetch, wait_for
+from tests.support.keys import TEAM, key
+from tests.support.rig import QUESTION, Proxy
+from tests.support.scripts import REPLY, WEATHER, text, words
 from thinkcap.commands.cli import main
 from thinkcap_backends.errors import Rejected
 from thinkcap_backends.net.http import Http
