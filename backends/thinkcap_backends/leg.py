@@ -97,12 +97,6 @@ class LegReport:
     block: int = 1
     """The engine's cache keeps only whole blocks of this many tokens."""
 
-    def add_read(self, tokens: int) -> None:
-        if self.read is not None:
-            self.read += tokens
-        if self.timings:
-            self.timings = self.timings | {"prompt_n": self.read}
-
     def include(self, earlier: "LegReport") -> None:
         """Add what a call that prepared this leg has read."""
         if self.read is not None and earlier.read is not None:

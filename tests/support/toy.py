@@ -14,6 +14,7 @@ from thinkcap.model.profile import Profile
 from thinkcap.model.prompt.build import Prompts
 from thinkcap.model.prompt.memory import Memory
 from thinkcap.runtime.setup import Setup
+from thinkcap_backends.leg import Cue
 from thinkcap_backends.protocol import Engine, ModelCard
 from thinkcap_backends.text.template import ChatTemplate
 from thinkcap_backends.text.vocabulary import Vocabulary
@@ -60,6 +61,9 @@ class Toy(Engine):
 
     async def tokenize_each(self, texts):
         return list(map(self.encode, texts))
+
+    async def cue(self, text, *, forced=False):
+        return Cue(text, tuple(self.encode(text)))
 
     def seat(self, prompt):
         raise NotImplementedError("the tests feed the turn themselves")

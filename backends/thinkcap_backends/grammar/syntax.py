@@ -18,6 +18,8 @@ class Tags:
     end: str
     json_value: str = ""
     """Stands in for `value` when the value is not a string."""
+    may_run_on: bool = False
+    """Some templates leave out the line break after `end`."""
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,7 @@ _TABLE = (
     Syntax(
         "glm",
         (("<tool_call>", f"{NAME}\n"),),
-        Tags("<arg_key>", "</arg_key>\n<arg_value>", "</arg_value>\n"),
+        Tags("<arg_key>", "</arg_key>\n<arg_value>", "</arg_value>\n", may_run_on=True),
         tail="</tool_call>",
         between="\n<tool_call>",
     ),

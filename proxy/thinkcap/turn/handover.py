@@ -94,9 +94,12 @@ class Handover:
     @property
     def leg(self) -> Leg:
         compiled = self.brief.compile(self.whole) if self.whole else None
+        # On a channel format no answer can hold the start marker, so a stop string may catch it.
+        family = self.brief.script.family if self.brief.script and not self.ending else None
         return Leg(
             self.said.ids,
             self.said.room,
+            stop=(family.start_marker,) if family and family.header else (),
             grammar=compiled.grammar if compiled else None,
             banned=self.brief.banned,
             stoppable=self.ending is not None,

@@ -11,6 +11,7 @@ import pytest
 
 from tests.support import engines
 from tests.support.cuts import INSERTED
+from tests.support.puppet import MARKERS
 from tests.support.rig import QUESTION
 from tests.support.scripts import drainable, long_thought
 from thinkcap.commands.cli import main
@@ -92,11 +93,13 @@ def test_check_passes_where_the_promises_hold(model, llama_server, capsys):
         assert main(["check", "--threads", "1", *map(str, flags)]) == 0
         printed = capsys.readouterr().out
         assert "natural end  '</think>'" in printed
-        assert f"read {INSERTED + 1}, read again 0" in printed
+        assert f"read {0 if '--upstream' in flags else INSERTED + 1}, read again 0" in printed
 
 
 def test_check_gives_advice_where_they_do_not(model, llama_server, capsys):
-    server = llama_server(long_thought(emoji_every=42), build="b9222")  # its first leg ends in one
+    script = long_thought(emoji_every=42, markers=[m for m in MARKERS if m != "</think>"])
+    # The server cannot watch for that spelt marker, and the first leg ends inside an emoji.
+    server = llama_server(script, build="b9222")
     assert main(["check", "--upstream", server.url]) == 1
     printed = capsys.readouterr().out
     assert "again, because a streamed leg ended inside a character" in printed

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.cuts import INSERTED
 from tests.support.engines import fetch, wait_for
 from tests.support.paths import STORED
 from tests.support.puppet import ATTENTION
@@ -80,7 +81,7 @@ def test_with_no_answers_it_calibrates_the_exit_from_one_thought(tune, llama_ser
         ("confident", 1242, REPLY)
     }
     made = server.metric("tokens_predicted_total")
-    assert 2 * 2500 < made < 2 * 2600
+    assert 2 * 2500 < made < 2 * (2600 + INSERTED)
     assert tune(server, "--budgets", "2500").communicate()[0] == printed
     assert server.metric("tokens_predicted_total") - made < 30  # only to get to know the server
     (tmp_path / "config.toml").write_text(printed.rpartition(":")[2])

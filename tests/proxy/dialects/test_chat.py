@@ -112,7 +112,8 @@ def test_several_choices(serve):
 def test_logprobs_cover_every_leg(serve):
     proxy = serve(long_thought())
     entries = proxy.create(10, logprobs=True, top_logprobs=2).choices[0].logprobs.content
-    assert "".join(entry.token for entry in entries[1:-1]) == text(words(10)) + REPLY
+    gap = "\n\n" if proxy.upstream else ""  # On llama-server, the model writes that itself.
+    assert "".join(entry.token for entry in entries[1:-1]) == text(words(10)) + gap + REPLY
     assert all(
         len(e.top_logprobs) == 2 and e.top_logprobs[0].logprob == e.logprob > -0.1 for e in entries
     )
@@ -130,7 +131,7 @@ def test_cached_tokens_and_timings(serve):
     proxy = serve(long_thought(arch="qwen3"))
     first, second = proxy.create(20), proxy.create(20)
     assert second.usage.prompt_tokens_details.cached_tokens == second.usage.prompt_tokens - 1
-    assert first.timings["predicted_n"] == 1 + 20 + 5
+    assert first.timings["predicted_n"] == 1 + 20 + bool(proxy.upstream) + 5
     assert first.timings["prompt_n"] >= first.usage.prompt_tokens + first.thinkcap["read"]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.histories import CHAT, MESSAGES, PICTURE, RESPONSES, item, said, shown, used
 from tests.support.histories import text as part
-from tests.support.messages_api import ASK, TOOL
+from tests.support.messages_api import TOOL
 from tests.support.rig import QUESTION, settings_from
 from tests.support.scripts import REPLY, calls_weather, long_thought, text, words
 from tests.support.toy import toy_for
@@ -19,6 +19,7 @@ from thinkcap.runtime.joiners import JoinerFilter
 from thinkcap_backends.errors import Rejected
 from thinkcap_backends.protocol import Chat
 
+ASK = {"model": "claude", "max_tokens": 4000, "messages": QUESTION}
 COUNTRIES = {"c0": "NO", "c1": "PE", "c2": "SE"}
 REMINDER = "<system-reminder>Hm</system-reminder>"
 SEARCH = {"name": "search", "input_schema": {"type": "object"}}

@@ -106,14 +106,14 @@ def test_a_server_that_turns_legs_away_is_asked_a_few_times(serve_one, monkeypat
     proxy.ask(5)
 
     async def with_a_full_queue(http, path, *rest):
-        if path == "/completion":
+        if "prompt" in (rest[0] or ()):
             asked.append(path)
             if len(asked) <= refusals:
                 raise http._failure(503, {"message": "The request queue is full."})
         return await send(http, path, *rest)
 
     monkeypatch.setattr(Http, "_send", with_a_full_queue)
-    monkeypatch.setattr(pool, "_PAUSES", (0, 0.01, 0.02))
+    monkeypatch.setattr(lease, "_PAUSES", (0, 0.01, 0.02))
     reply = proxy.chat(reasoning_budget=5)
     if refusals == 2:
         assert reply.json["choices"][0]["message"]["content"] == REPLY

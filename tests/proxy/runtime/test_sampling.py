@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.cuts import BY_LEGS
 from tests.support.engines import fetch
 from tests.support.puppet import TURN
 from tests.support.rig import QUESTION
@@ -40,8 +41,8 @@ def test_a_bias_holds_after_the_cut(serve):
 )
 def test_penalties_remember_across_legs(serve, penalty):
     # The answer would say the thought again, from its start.
-    proxy = serve({"chains": [[TURN, "<think>", *words(40)], ["\n\n", " w0"]]})
-    fields = {"reasoning_budget_message": "", "max_tokens": 64}
+    proxy = serve({"chains": [[TURN, "<think>", *words(40)], ["</think>", "\n\n", " w0"]]})
+    fields = {"reasoning_budget_message": "", "max_tokens": 64, **BY_LEGS}
     assert proxy.ask(10, **fields).answer.startswith(text(words(10)))
     penalized = proxy.ask(10, **fields, **penalty)
     assert penalized.thought == text(words(10))

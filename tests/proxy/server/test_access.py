@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.support.cuts import BY_LEGS
 from tests.support.engines import wait_for
 from tests.support.scripts import endless, long_thought, thinks, words
 
@@ -103,7 +104,7 @@ def test_each_request_has_an_id(serve_one):
 
 def test_metrics(serve_on):
     proxy = serve_on("current", thinks([".", *words(5000, emoji_every=93)]))
-    planned = proxy.ask(100)  # its streamed leg ends inside the emoji
+    planned = proxy.ask(100, **BY_LEGS)  # Its streamed leg ends inside the emoji.
     live = proxy.stream(on_thought=proxy.answer_now)
     for n in range(3):
         proxy.get(f"/nowhere{n}")

@@ -187,7 +187,7 @@ def test_a_value_may_quote_its_closing_tag_and_the_tag_of_a_later_argument(judge
         f"a\n{closer}\nb",
         f"a\n{tags.key}name{tags.value}b",
         f"a\n{tags.key}depth{tags.value}3",
-        f"a{closer}{tags.key}depth{tags.value}3 and {closer}<b>",
+        *[f"a{closer}{tags.key}depth{tags.value}3 and {closer}<b>"] * (not tags.may_run_on),
     ):
         arguments = {"path": path, "name": "7", "limit": 2}
         check(judge, name, FIND, call(name, arguments), arguments)

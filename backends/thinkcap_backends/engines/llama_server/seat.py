@@ -201,7 +201,6 @@ class ServerSeat:
         self._stream, stream.on_progress = stream, self.on_progress
         self._begin(leg, body, stream.report)
         state.on_its_way = not (choice and choice.index)
-        moved = len(leg.ids) - len(body["prompt"])
         events = choice.events(engine.events, body) if choice else engine.events(body)
         try:
             async with aclosing(stream.run(events)) as arrivals:
@@ -213,7 +212,6 @@ class ServerSeat:
                         break
         finally:
             self._end(leg, body, stream.final)
-            self.report.add_read(moved)  # They were made, but the client sees them as prompt.
         if state.steps_out and not stream.final:
             await engine.slot_released(body["n_predict"])
             await engine.client.complete(BLANK)  # Any request moves the idle slots to RAM.

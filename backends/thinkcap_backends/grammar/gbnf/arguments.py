@@ -97,7 +97,8 @@ class _Tagged:
         if text:
             return f"{loose(tags.value)} {text} {self._end}"
         # The text may quote its closing tag, which ends it only where another tag follows.
-        text = self._grammar.without((f"{tags.end}<",))
+        ends = {tags.end, tags.end.rstrip() if tags.may_run_on else tags.end}
+        text = self._grammar.without(tuple(f"{end}<" for end in sorted(ends)))
         return f"{loose(tags.value.rstrip())} {text} {self._end}"
 
 

@@ -122,7 +122,7 @@ class Results:
         if self._outdated:
             self._raise_format(self._outdated)
         self._keep(record)
-        kind = next(name for name, its_type in _KINDS.items() if isinstance(record, its_type))
+        kind = next(name for name, its_type in _KINDS.items() if type(record) is its_type)
         self._write({"kind": kind, **asdict(record)})
 
     def _raise_format(self, header: Json) -> None:

@@ -78,9 +78,9 @@ class ValueReader:
         return name in self.missing and (yield from self._is_left_open(name))
 
     def _is_spaced(self) -> Step[bool]:
-        """Whether white space follows a closing tag, where the template writes some."""
+        """Whether the line break follows a closing tag, where the template always writes one."""
         character = yield from self.cursor.peek()
-        return self.tags.end == self._closers[0] or not character.strip()
+        return self.tags.may_run_on or not character.strip()
 
     def _syntax_goes_on(self) -> Step[bool]:
         marks = (self.tags.key, *self.ending.marks)

@@ -81,7 +81,8 @@ def uncached(proxy, *messages, **fields):
 def test_a_second_chat_reads_only_its_question_and_a_repeat_only_its_end(serve_one, qwen):
     proxy = serve_one(qwen())
     first = uncached(proxy, system(3000), user(1, 700))
-    assert uncached(proxy, system(3000), user(1, 700)) == 4
+    # The server goes back four tokens, and then writes the two that open the thinking.
+    assert uncached(proxy, system(3000), user(1, 700)) == 4 + 2
     assert uncached(proxy, system(3000), user(2, 700)) == first - (3000 + 10)
 
 

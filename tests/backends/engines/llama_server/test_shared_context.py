@@ -234,7 +234,7 @@ def test_choices_that_share_a_request_differ_and_can_be_cut_or_left(serve_one):
 
 def directly(server, tokens=60_000):
     """Another client of the server, which goes on until it is closed."""
-    body = {"prompt": TURN + "<think>", "n_predict": tokens, "temperature": 0}
+    body = {"prompt": TURN + "<think>", "n_predict": tokens, "temperature": 0, "stream": True}
     return open_request(server.url, "/completion", body)
 
 
