@@ -59,7 +59,7 @@ class Leg:
     lasting: bool = False
     """The next prompt will probably repeat what this leg makes, as in a tool loop."""
     horizon: int | None = None
-    """It only pauses a thought, which may go on for this many tokens."""
+    """Set if the leg only pauses a thought: how many more tokens that thought may take."""
     ending: Ending | None = None
     """Only for a seat that `WritesEndings`."""
     final: bool = False

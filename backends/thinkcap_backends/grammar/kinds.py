@@ -72,7 +72,7 @@ class Whole:
     special: Mapping[str, int]
     end_marker: str = ""
     """A special token. Empty if the reply begins at once."""
-    gap: str = ""
+    lead_in: str = ""
     """What lies between that and the reply."""
     answer: Compiled | None = None
     tools: Toolset | None = None
@@ -92,7 +92,7 @@ class Whole:
         openers = (
             (opener for opener in syntax.openers if opener != syntax.stand_in) if syntax else ()
         )
-        return {self.gap + opener: opener for opener in openers}
+        return {self.lead_in + opener: opener for opener in openers}
 
 
 Constraint = AnyText | Schema | ClientGrammar | CallOrAnswer | OpenCall | Trial | Whole

@@ -22,7 +22,7 @@ from thinkcap_backends.protocol import Seat, ShowsProgress, WritesEndings
 from thinkcap_backends.sampling import placing
 
 _MOST_EMPTY_LEGS = 20
-_ROOM_TO_GO_ON = 4  # A turn that a full context has dropped waits until a quarter of it is free.
+_ROOM_TO_GO_ON = 1 / 4  # A turn that a full context has dropped waits until this much is free.
 _REMAKE_TEMPERATURE = 0.8  # llama.cpp's default
 _TOOK_OVER = "the engine was lost, and another took over"
 _NO_PROBABILITIES = (
@@ -80,11 +80,8 @@ class Driver:
                 if turn.finish:
                     break
                 await self._recover(loss)
-                spare = (
-                    self._lease.engine.card.context
-                    // _ROOM_TO_GO_ON
-                    * isinstance(loss, ContextFull)
-                )
+                if isinstance(loss, ContextFull):
+                    spare = int(self._lease.engine.card.context * _ROOM_TO_GO_ON)
             self._siblings = None
         self._emit(turn.reader.take())
 

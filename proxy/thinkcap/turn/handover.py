@@ -57,17 +57,17 @@ def _from_the_thought(brief: Brief, said: Transcript, ending: Ending) -> "Handov
     assert brief.script
     if brief.grammar is None and not brief.tools:
         return Handover(brief, said, ending, None)
-    gap = brief.script.gap.text + ("" if brief.tools else brief.script.answer.text)
-    handover = Handover(brief, said, ending, _whole(brief, ending.end.text, gap))
-    handover.gap = b"" if brief.grammar is None else gap.encode()
+    lead_in = brief.script.gap.text + ("" if brief.tools else brief.script.answer.text)
+    handover = Handover(brief, said, ending, _whole(brief, ending.end.text, lead_in))
+    handover.lead_in = b"" if brief.grammar is None else lead_in.encode()
     return handover
 
 
-def _whole(brief: Brief, end_marker: str, gap: str) -> Whole:
+def _whole(brief: Brief, end_marker: str, lead_in: str) -> Whole:
     answer = None if brief.grammar is None else Compiled(brief.grammar)
     family = brief.script.family if brief.script else None
     not_calls = (family.start_marker, *family.answers) if family else ()
-    return Whole(brief.vocabulary.special_ids, end_marker, gap, answer, brief.tools, not_calls)
+    return Whole(brief.vocabulary.special_ids, end_marker, lead_in, answer, brief.tools, not_calls)
 
 
 def _ends_with(said: Transcript, cue: Cue) -> bool:
@@ -85,7 +85,7 @@ class Handover:
     """The grammar, if the reply has to keep to one or may call a tool."""
     reply_at: int | None = None
     """Where in the ids the reply begins, once the thought has ended."""
-    gap: bytes = b""
+    lead_in: bytes = b""
     """What the grammar has yet to write before the answer that it constrains."""
     _safe_until: float = field(default=math.inf, init=False)
     """Where in the ids the engine would force its ending for a second time."""
@@ -113,15 +113,15 @@ class Handover:
 
     @property
     def at_the_answer(self) -> bool:
-        return self.reply_at is not None and not self.gap
+        return self.reply_at is not None and not self.lead_in
 
     def allows(self, token: int, most_thought: int) -> bool:
         """Whether the turn can keep this token."""
         said, vocabulary = self.said, self.brief.vocabulary
         if len(said.ids) >= self._safe_until:
             return False
-        if self.gap and self.reply_at is not None:
-            return self.gap.startswith(vocabulary.pieces[token])
+        if self.lead_in and self.reply_at is not None:
+            return self.lead_in.startswith(vocabulary.pieces[token])
         if said.reader.zone is not Zone.THOUGHT:
             return True
         if self.ending is None:
@@ -144,8 +144,8 @@ class Handover:
             if self.reply_at is None:
                 self.reply_at = len(said.ids)
                 return self.whole is None or said.reader.just_closed
-        if self.gap and self.reply_at is not None:
-            self.gap = self.gap.removeprefix(self.brief.vocabulary.pieces[token])
+        if self.lead_in and self.reply_at is not None:
+            self.lead_in = self.lead_in.removeprefix(self.brief.vocabulary.pieces[token])
         return self._agrees_on_calls(token)
 
     def _agrees_on_calls(self, token: int) -> bool:

@@ -4,11 +4,12 @@ If the slots outgrow it, the server fails every one of them. Nobody knows ahead 
 be, so nothing is reserved. When the cells run low, one turn steps out and goes on later.
 """
 
+import math
 from collections.abc import Collection
 
 from thinkcap_backends.engines.llama_server.traffic import SeatState
 
-_MARGIN = 16  # A sixteenth stays free, for the tokens that are made while a turn steps out.
+_MARGIN = 1 / 16  # It stays free for the tokens that are made while a turn steps out.
 _FOR_A_START = 64
 
 
@@ -21,20 +22,18 @@ class Cells:
         self._seats = seats
 
     def admit(self, tokens: int) -> bool:
-        return not self._seats or self._free() >= tokens + _FOR_A_START
+        return not self._seats or self._free(self._seats) >= tokens + _FOR_A_START
 
     def relieve(self) -> None:
-        """The longest reply frees the most. One under a grammar would lose it, so it goes last."""
-        if self._free() >= 0:
-            return
-        staying = [seat for seat in self._seats if not seat.steps_out]
-        if len(staying) > 1:
-            able = (seat for seat in staying if seat.admitted)
-            if seat := max(able, key=lambda s: (not s.constrained, s.made), default=None):
-                seat.steps_out = True
+        """The longest reply frees the most cells. Those that would lose more than time go last."""
+        # A turn that is still waiting to begin holds nothing on the server.
+        present = [s for s in self._seats if (s.admitted or not s.prompt) and not s.steps_out]
+        able = [seat for seat in present if seat.admitted]
+        if len(present) > 1 and able and self._free(present) < 0:
+            max(able, key=lambda seat: (not seat.should_stay, seat.made)).steps_out = True
 
-    def _free(self) -> float:
+    def _free(self, seats: Collection[SeatState]) -> float:
         if self.size is None:
-            return float("inf")
-        used = sum(seat.cells for seat in self._seats if not seat.steps_out)
-        return self.size - self.size // _MARGIN - used
+            return math.inf
+        used = sum(seat.cells - seat.borrowed for seat in seats if not seat.steps_out)
+        return self.size * (1 - _MARGIN) - used

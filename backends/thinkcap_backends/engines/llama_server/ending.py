@@ -36,8 +36,9 @@ def with_ending(body: Json, ending: Ending, vocabulary: Vocabulary, old_build: b
         "reasoning_budget_end_tag": ending.end.text,
     }
     if old_build and (ending.started or "grammar" in body):
-        # It aborts if a quoted tag has it force tokens that a grammar forbids, so no reply can
-        # hold this tag. The count then includes the real one, if the model has yet to write that.
+        # An old build aborts if a quoted start tag makes it force tokens that the grammar forbids.
+        # So it gets a tag that no reply can hold, and is told that the prompt ends with that. If
+        # the model has yet to write the real one, the count has to include it.
         unquotable, after = f"{start}\x01{start}", ending.after + moved * (not ending.started)
         tag = dict.fromkeys(("reasoning_budget_start_tag", "generation_prompt"), unquotable)
         return body | tag | {"reasoning_budget_tokens": after}
@@ -62,6 +63,8 @@ class Spotter:
         """The first `skipped` tokens are really the end of the prompt."""
         self._ending = [*ending.message.ids, *ending.end.ids] if ending else []
         self._skipped = skipped
+        self.has_seen_the_end = False
+        """Its last token has come, from the server or from the model."""
         self._held: list[tuple[int, list[Json]]] = []
         self._batches = [Tokens([])]
 
@@ -70,6 +73,8 @@ class Spotter:
             self._skipped -= 1
             return
         held = self._held
+        if self._ending and token == self._ending[-1]:
+            self.has_seen_the_end = True
         held.append((token, logprobs))
         while held and [token for token, _ in held] != self._ending[: len(held)]:
             self._release()

@@ -80,7 +80,8 @@ class LlamaServer(Engine):
         self.seconds_per_token = habits.seconds_per_token
         self.bare_prompts: deque[int] = deque(maxlen=4 * slots)
         """The lengths of prompts that a slot was left holding with nothing after them."""
-        self._knows_its_context = False
+        self._knows_its_context = self._has_overflowed = False
+        self._learning = asyncio.Lock()
         self._pieces = pieces
         self._cues: dict[tuple[str, bool], Cue | None] = {}
 
@@ -119,14 +120,16 @@ class LlamaServer(Engine):
 
     async def learn_its_context(self, known_to_be_shared: bool) -> None:
         """Only an idle server shows whether its slots share one, so a busy one is asked again."""
-        if self._knows_its_context or self.traffic.seats:
+        if self._knows_its_context or self.traffic.seats or self._learning.locked():
             return
-        self._knows_its_context = True
-        shared = self.slots.count > 1 and await shares_a_context(self.client)
+        async with self._learning:
+            shared = self.slots.count > 1 and await shares_a_context(self.client)
+        self._knows_its_context = shared is not None
         if shared is None:
-            self._knows_its_context, shared = False, self.slots.count == DEFAULT_SLOTS
+            shared = self.slots.count == DEFAULT_SLOTS
         self.traffic.names_slots = self.slots.count > 1 and not shared and self.habits.shows_slots
-        self.cells.size = self.card.context if shared or known_to_be_shared else None
+        is_shared = shared or known_to_be_shared or self._has_overflowed
+        self.cells.size = self.card.context if is_shared else None
 
     @property
     def advice(self) -> Sequence[str]:
@@ -191,7 +194,7 @@ class LlamaServer(Engine):
             try:
                 yield
             except ContextFull:  # So its slots do share a context, whatever we had learnt.
-                self.cells.size = self.card.context
+                self.cells.size, self._has_overflowed = self.card.context, True
                 raise
             finally:
                 self.traffic.leave(state)
@@ -244,7 +247,8 @@ class LlamaServer(Engine):
 
     async def _strays(self, limit: int) -> bool:
         busy = (slot for slot in await self.client.slots() if slot["is_processing"])
-        wanted = sum(seat.running and seat.limit == limit for seat in self.traffic.seats)
+        started = (seat for seat in self.traffic.seats if seat.running and not seat.on_its_way)
+        wanted = sum(seat.limit == limit for seat in started)
         return sum(slot["params"]["n_predict"] == limit for slot in busy) > wanted
 
     def control_tokens_in(self, texts: Iterable[str]) -> list[str]:

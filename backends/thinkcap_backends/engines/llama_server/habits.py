@@ -25,7 +25,7 @@ class Habits:
     rewinds: bool = False
     """The model can drop its last few tokens at no cost, which a hybrid model cannot."""
     returns: bool = False
-    """If not, it can still go back to where the latest request began."""
+    """It cannot rewind, but it can go back to where its latest request began."""
     checkpoints: bool = True
     """The server leaves checkpoints, as it does for hybrid and sliding-window models."""
     speculates: bool = False

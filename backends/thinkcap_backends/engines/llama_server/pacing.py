@@ -17,12 +17,12 @@ from thinkcap_backends.leg import Leg
 TAIL = 7
 """The last tokens before a cut that we make ourselves, which are fetched without a stream."""
 LONGEST_WHOLE = 8192
-"""A turn that is no longer than this is never split."""
+"""The most tokens in the request for a final leg, unless its ending is due sooner."""
 USUAL_LEG = 2040
 _WORTH_WAITING_SECONDS = 1.5
 _SEEDED_PACE = 0.025  # seconds for a token
 _FOR_THE_ANSWER = 6  # checkpoints, for the cut, a call and the next prompt's primer
-_ONCE_FULL = 16  # In a long conversation, the oldest checkpoints are being dropped anyway.
+_ONCE_FULL = 16  # Once a conversation has more than a slot keeps, its oldest are lost anyway.
 _FOR_A_MESSAGE = 3  # checkpoints at most, which is what the first leg of a seeded turn is charged
 _LAST_RESORT = 3  # legs
 _FOR_A_PROBE = 2  # checkpoints: where the thought pauses, and where its paragraph ends

@@ -58,7 +58,7 @@ class IdRecovery:
         return text.decode(errors="replace") if found is None else found
 
     def _spellings(self, text: bytes, pattern: Sequence[int | None]) -> Iterator[list[int]]:
-        """Ways to read `text` as `pattern`, with a fragment for each of its gaps."""
+        """Ways to read `text` as `pattern`, with a fragment for each id that is missing."""
         paths: list[tuple[int, list[int]]] = [(0, [])]
         for known in pattern:
             paths = [

@@ -24,7 +24,7 @@ _ONE_BATCH = 2048
 _REPLY_FIELDS = ["index", "tokens", "stop", "id_slot", "tokens_predicted", "timings"]
 _CROWDED = (
     "a turn with a similar prompt shared its context on llama-server: give each slot its own with "
-    "--parallel"
+    "--parallel, and leave /slots on"
 )
 _RAM_TOO_SMALL = (
     "llama-server moved the turn out of its slot and could not keep it in RAM: raise its "
@@ -42,7 +42,7 @@ class ServerSeat:
         self._state = state
         self._pacing = Pacing()
         self._stream: Stream | None = None
-        self._held = 0
+        self._cached = 0
         """How many ids the slot held when the last request ended."""
         self._abandoned: int | None = None
         """The `n_predict` of the last request, if it was hung up on."""
@@ -69,8 +69,9 @@ class ServerSeat:
             self._stream.stopping = True
 
     def close(self) -> None:
-        if self._state.limit == 1 or self._held == len(self._state.prompt):
-            self._engine.bare_prompts.append(self._held)
+        # A request for one token leaves its bare prompt in the slot, which `_may_crash` must know.
+        if self._state.limit == 1 or self._cached == len(self._state.prompt):
+            self._engine.bare_prompts.append(self._cached)
 
     async def generate(self, leg: Leg) -> AsyncGenerator[Tokens, None]:
         lost_ids = bool(self.report.loss) and self._abandoned is None
@@ -125,9 +126,9 @@ class ServerSeat:
         engine, length = self._engine, len(leg.ids)
         if engine.has_control or not engine.habits.checkpoints:
             return False
-        if bare := not self._held and length in engine.bare_prompts:
+        if bare := not self._cached and length in engine.bare_prompts:
             engine.bare_prompts.remove(length)
-        return bare or leg.resumes or self._abandoned is not None or length == self._held
+        return bare or leg.resumes or self._abandoned is not None or length == self._cached
 
     async def _read(self, ids: Sequence[int], leg: Leg) -> LegReport:
         """The server has to make one token after these ids, but never commits it."""
@@ -141,14 +142,14 @@ class ServerSeat:
         """A stream that ends inside a character loses ids, so a cut's last few are not streamed."""
         at_risk = lost_ids or (leg.exact and leg.limit <= TAIL)
         # Only a stream shows progress through a long prompt.
-        quick = len(leg.ids) - self._held <= _ONE_BATCH
+        quick = len(leg.ids) - self._cached <= _ONE_BATCH
         return at_risk and quick and leg.grammar is None and not (leg.aside or leg.ending)
 
     async def _plan(self, leg: Leg, *, shared: bool) -> Stream:
         engine, crowded = self._engine, self._engine.traffic.is_crowded(self._state)
         drain, stops_at_once = await self._drain_for(leg)
-        patience = worth_waiting_for(engine.seconds_per_token, leg.sampling)
-        hurried = None if stops_at_once or leg.horizon else patience
+        bearable = worth_waiting_for(engine.seconds_per_token, leg.sampling)
+        hurried = None if stops_at_once or leg.horizon else bearable
         made = max(len(leg.ids) - len(self._state.prompt), 0)
         limit = self._pacing.length(leg, made, hurried, crowded=crowded)
         body = self._body(replace(leg, limit=limit)) | (drain.fields if drain else {})
@@ -158,7 +159,7 @@ class ServerSeat:
             body |= CONTROLLED if engine.drain and not shared else {}
             stream = Stream(engine, body, Spotter(ending, len(leg.ids) - len(body["prompt"])))
         if leg.stoppable and not engine.habits.rewinds:  # Hanging up would cost a re-read.
-            stream.patience = patience if crowded or ending else math.inf
+            stream.most_to_wait_for = bearable if crowded or ending else math.inf
         return stream
 
     async def _drain_for(self, leg: Leg) -> tuple[Drain | None, bool]:
@@ -182,7 +183,7 @@ class ServerSeat:
             "chat_parser": NO_PARSER,
             "response_fields": [*_REPLY_FIELDS, "completion_probabilities"],
         }
-        if self._held:
+        if self._cached:
             body["cache_prompt"] = True
         if (slot := self._engine.traffic.slot_to_name(self._state)) is not None:
             body["id_slot"] = slot
@@ -201,12 +202,17 @@ class ServerSeat:
         self._stream, stream.on_progress = stream, self.on_progress
         self._begin(leg, body, stream.report)
         state.on_its_way = not (choice and choice.index)
+        if choice:
+            state.should_stay, state.borrowed = True, len(body["prompt"]) if choice.index else 0
+        # After this token, the leg's grammar begins to hold its reply.
+        last_free = leg.ending.end.ids[-1] if leg.ending and leg.grammar else None
         events = choice.events(engine.events, body) if choice else engine.events(body)
         try:
             async with aclosing(stream.run(events)) as arrivals:
                 async for batches in arrivals:
                     engine.note_progress(state, len(body["prompt"]), stream.made)
                     for tokens in batches:
+                        state.should_stay |= last_free in tokens.ids
                         yield tokens
                     if state.steps_out:
                         break
@@ -227,12 +233,13 @@ class ServerSeat:
         state, self.report = self._state, report
         state.limit = state.left = body["n_predict"]
         state.cells, state.has_gaps = len(leg.ids), not leg.final or state.limit < leg.limit
-        state.constrained, state.running = leg.grammar is not None, not self._held
+        state.should_stay = leg.grammar is not None and not leg.ending
+        state.running, state.borrowed = not self._cached, 0
         self._engine.traffic.note_request(state)
 
     def _end(self, leg: Leg, body: Json, final: Json | None) -> None:
         """Note what a request has done to the cache."""
-        engine, state, report, held = self._engine, self._state, self.report, self._held
+        engine, state, report, held = self._engine, self._state, self.report, self._cached
         state.running = state.on_its_way = False
         self._abandoned = None if final else body["n_predict"]
         if final:
@@ -246,7 +253,7 @@ class ServerSeat:
                 engine.seconds_per_token = timings["predicted_ms"] / timings["predicted_n"] / 1e3
         else:
             report.loss = "a request had to be abandoned"
-        self._held = state.cells
+        self._cached = state.cells
         engine.traffic.notify()
         if report.reused is None:
             return

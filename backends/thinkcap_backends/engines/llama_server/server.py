@@ -38,9 +38,7 @@ class LlamaCpp(Server):
 
     async def only_engine(self) -> Engine | None:
         if self.capacity is None:
-            engine = await self._learn(Client(self.http), self._props)
-            await engine.learn_its_context(self.options.shared_context)
-            return engine
+            return await self._learn(Client(self.http), self._props)
         await self.list_models()
         return None
 
@@ -53,6 +51,7 @@ class LlamaCpp(Server):
         signature = [props.get(key) for key in _SIGNATURE]
         known = self._engines.get(client.model)
         if known and known[0] == signature:
+            await known[1].learn_its_context(self.options.shared_context)
             return known[1]
         async with self._learning:
             known = self._engines.get(client.model)

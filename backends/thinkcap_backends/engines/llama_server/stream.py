@@ -24,8 +24,8 @@ class Stream:
     body: Json
     spotter: Spotter = field(default_factory=Spotter)
     drain: Drain | None = None
-    patience: float = 0
-    """If the server cannot be told to stop, we wait for at most this many tokens, or hang up."""
+    most_to_wait_for: float = 0
+    """If the server cannot be told to stop, wait if at most so many tokens remain, or hang up."""
 
     report: LegReport = field(default_factory=LegReport)
     stopping: bool = False
@@ -44,6 +44,10 @@ class Stream:
     def made(self) -> int:
         return self._recovery.seen
 
+    @property
+    def _ending_is_due(self) -> bool:
+        return self._told and not self.spotter.has_seen_the_end
+
     async def run(self, events: Events) -> AsyncGenerator[list[Tokens], None]:
         """Yield once for all that arrives together, even if that holds no token."""
         try:
@@ -56,19 +60,21 @@ class Stream:
                     if self.final or (stopping and not await self._stops_soon(arrived[0])):
                         return
         except EngineError:
-            if not self._told:  # A grammar fails a request that is stopped inside a character.
+            # A grammar fails a request whose ending is forced inside a character.
+            if not (self._ending_is_due and "grammar" in self.body):
                 raise
 
     async def _stops_soon(self, event: Json) -> bool:
         if not self._can_be_told:
-            return bool(self.body["n_predict"] - self.made <= self.patience)
+            return bool(self.body["n_predict"] - self.made <= self.most_to_wait_for)
         self._told = await self.engine.client.end_reasoning(event["id"]) or self._told
         return True
 
     async def _read(self, event: Json) -> None:
         if event["stop"]:
             self.final = event
-            self.spotter.flush()
+            if not self._ending_is_due:  # Otherwise what it holds may be half of that ending.
+                self.spotter.flush()
             if event["tokens_predicted"] > self._recovery.delivered:
                 self.report.loss = "a streamed leg ended inside a character"
         elif progress := event.get("prompt_progress"):

@@ -1,9 +1,9 @@
 """Keeps a new turn from taking the slot of one that is between two requests.
 
 The server gives a request the idle slot whose ids are most like its own. An ordinary turn is one
-request, so it has nothing to fear. Any other has gaps, in which its slot is idle, and one rule
-protects those: a newcomer waits while a similar turn is in a gap or about to be. Only newcomers
-wait, and only for turns that are under way, so the waiting always ends.
+request, so it has nothing to fear. Any other has gaps, in which its slot is idle. So a newcomer
+waits while it could meet a similar turn's gap. Only newcomers wait, and only for turns that are
+under way, so the waiting always ends.
 """
 
 import asyncio
@@ -35,14 +35,17 @@ class SeatState:
     has_gaps: bool = False
     """Another request is expected after this one."""
     running: bool = False
-    """The server has been seen to start its request, or it has nothing there to lose yet."""
+    """It has a request out. If its slot holds an earlier one, the server must have started it."""
     on_its_way: bool = False
     """Its request has been sent, and has not been seen to start."""
     limit: int = 0
     """That request's `n_predict`."""
     left: int = 0
     """How many of those tokens are still to come."""
-    constrained: bool = False
+    borrowed: int = 0
+    """How many of its cells are another choice's too."""
+    should_stay: bool = False
+    """It cannot well step out, because it is inside a grammar or shares its request."""
     steps_out: bool = False
     """It has to leave the context to the others for a while."""
 

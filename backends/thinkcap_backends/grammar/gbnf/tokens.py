@@ -15,7 +15,7 @@ def marker(text: str, special: Mapping[str, int]) -> str:
 
 
 def also_by_name(grammar: str, markers: str, special: Mapping[str, int]) -> str:
-    """Let the special tokens in `markers` stand wherever their text may.
+    """Let the special tokens in `markers` stand for their text, and for any negated class.
 
     Once a grammar names a token, llama.cpp no longer matches it to characters. Without this, a
     string could not quote such a marker, and a second call could not open with it.

@@ -17,7 +17,7 @@ def whole_grammar(whole: Whole) -> str:
     special, named = whole.special, whole.end_marker
     if whole.answer is not None:
         root, rules = _split(whole.answer.grammar) if whole.answer.grammar else (_ANY_TEXT, "")
-        reply, named = f"{marker(whole.gap, special)} ({root})", named + whole.gap
+        reply, named = f"{marker(whole.lead_in, special)} ({root})", named + whole.lead_in
     else:
         assert whole.tools
         reply, rules = _text_or_calls(whole, whole.tools), Calls.of(whole.tools).rules
@@ -28,9 +28,10 @@ def whole_grammar(whole: Whole) -> str:
 
 
 def beginning_with(opening: str, grammar: str | None, special: Mapping[str, int]) -> str:
-    """Has a leg write `opening` first. What follows it has to be told by its tokens.
+    """Make a leg write `opening` first.
 
-    A rule for a token cannot begin in the middle of one, so no token can run past the opening.
+    `grammar` must begin with rules for tokens. Those cannot start in the middle of a token, so the
+    model cannot write a longer one that runs past the opening.
     """
     first = marker(opening, special)
     any_token = f"{first.split()[0]} | !{first.split()[0]}"
@@ -57,7 +58,7 @@ def _text_or_calls(whole: Whole, tools: Toolset) -> str:
         f"{literal(start)} {calls.section(opener, '')}"
         for start, opener in whole.call_starts.items()
     ]
-    options += [f"{literal(whole.gap + text)} {_ANY_TEXT}" for text in whole.not_calls]
+    options += [f"{literal(whole.lead_in + text)} {_ANY_TEXT}" for text in whole.not_calls]
     return " | ".join([*options, _not_beginning_with(whole.call_starts)])
 
 

@@ -315,3 +315,29 @@ def test_at_shutdown_connected_clients_come_before_background_jobs(llama_server)
         wait_for(lambda: len(fetch(proxy.url + "/thinkcap/state").json["running"]) == 64)
         proxy.process.send_signal(signal.SIGTERM)
         assert [c.result().json["thinkcap"]["ended_by"] for c in clients] == ["budget"] * 4
+
+
+def seats(*lengths, **first):
+    made = [SeatState(array("i", [1] * 10), cells, admitted=True) for cells in lengths]
+    vars(made[0]).update(first)
+    return made
+
+
+@pytest.mark.parametrize(
+    ("present", "stepping_out"),
+    [
+        (seats(500, 400), []),
+        (seats(600, 400), [600]),
+        (seats(600, 400, should_stay=True), [400]),
+        (seats(300, 900, admitted=False), []),
+        (seats(600, 600, borrowed=500), []),
+        (seats(1000), []),
+    ],
+    ids=["room", "the longest", "a grammar", "a waiter", "choices", "alone"],
+)
+def test_who_steps_out_of_a_full_context(present, stepping_out):
+    cells = Cells(present)
+    cells.size = 1024
+    cells.relieve()
+    cells.relieve()
+    assert [seat.cells for seat in present if seat.steps_out] == stepping_out
