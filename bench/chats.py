@@ -42,7 +42,8 @@ def show(name, server, ours=True):
         body = {"messages": messages, "reasoning_budget_tokens": BUDGET, "max_tokens": 128}
         reply = engines.fetch(server.url + "/v1/chat/completions", body | {"temperature": 0}).json
         assert not ours or reply["thinkcap"]["ended_by"] == "budget", reply["thinkcap"]
-        prompt = reply["usage"]["prompt_tokens"] - reply["timings"]["cache_n"]
+        uncached = reply["usage"]["prompt_tokens"] - reply["timings"]["cache_n"]
+        prompt = min(uncached, reply["timings"]["prompt_n"])  # Its last tokens may be made instead.
         cells.append(f"{prompt:,} + {reply['timings']['prompt_n'] - prompt}")
     print("|", " | ".join([name, *cells]), "|", flush=True)
 

@@ -5,40 +5,32 @@ from array import array
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import aclosing, asynccontextmanager, closing
-from pathlib import PurePath
-
-import structlog
 
 from thinkcap_backends.engines.llama_server.cells import Cells
 from thinkcap_backends.engines.llama_server.checkpoints import Checkpoints
 from thinkcap_backends.engines.llama_server.choices import Choices
 from thinkcap_backends.engines.llama_server.client import Client, Events
-from thinkcap_backends.engines.llama_server.drain import START_TAG, Drain
+from thinkcap_backends.engines.llama_server.drain import Drain
 from thinkcap_backends.engines.llama_server.ending import has_one_spelling
 from thinkcap_backends.engines.llama_server.habits import (
     Habits,
-    learn_habits,
     shares_a_context,
-    slots_if_shown,
 )
 from thinkcap_backends.engines.llama_server.native import NativeRoute
 from thinkcap_backends.engines.llama_server.primers import Primers
 from thinkcap_backends.engines.llama_server.recovery import index_fragments
 from thinkcap_backends.engines.llama_server.seat import ServerSeat
-from thinkcap_backends.engines.llama_server.survey import learn_vocabulary
 from thinkcap_backends.engines.llama_server.traffic import SeatState, Traffic
 from thinkcap_backends.errors import (
     BrokenStream,
     ContextFull,
     EngineError,
     Failure,
-    NotFound,
     Rejected,
 )
 from thinkcap_backends.leg import Cue, Json
 from thinkcap_backends.net.http import reading_patience
 from thinkcap_backends.protocol import Chat, Engine, ModelCard, Seat
-from thinkcap_backends.text.vocabulary import Vocabulary, fingerprint
 
 DEFAULT_SLOTS = 4
 """Without `--parallel` the server has this many, and they share one context."""
@@ -47,8 +39,6 @@ _CUES_KEPT = 128
 _RELEASE_SECONDS = 2
 _POLL_SECONDS = 0.005
 _BLIND_WAIT_SECONDS = 0.25
-
-log = structlog.get_logger()
 
 
 class LlamaServer(Engine):
@@ -62,7 +52,7 @@ class LlamaServer(Engine):
         pieces: Sequence[bytes],
         has_control: bool,
         drain: Drain | None,
-        habits: Habits | None = None,
+        habits: Habits,
     ) -> None:
         super().__init__(card, slots)
         self.client = client
@@ -70,7 +60,7 @@ class LlamaServer(Engine):
         self.has_control = has_control
         self.drain = drain
         self.chat_route = NativeRoute(client, self.chat, has_control)
-        self.habits = habits = habits or Habits()
+        self.habits = habits
         self.why_no_probes = _why_no_probes(habits)
         self.checkpoints = Checkpoints(complete=habits.unused)
         self.traffic = Traffic(client, slots)
@@ -84,39 +74,6 @@ class LlamaServer(Engine):
         self._learning = asyncio.Lock()
         self._pieces = pieces
         self._cues: dict[tuple[str, bool], Cue | None] = {}
-
-    @classmethod
-    async def connect(
-        cls, client: Client, props: Json, listing: Json, shared_context: bool = False
-    ) -> "LlamaServer":
-        """`props` and `listing` are what `/props` and `/v1/models` say of the model."""
-        meta, slots = listing.get("meta") or {}, props["total_slots"]
-        before = await slots_if_shown(client)
-        pieces, vocabulary = await learn_vocabulary(client, meta.get("n_vocab"))
-        habits = await learn_habits(client, vocabulary, before)
-        template = props.get("chat_template", "")
-        weights = [meta.get(key) for key in ("n_params", "size")]
-        card = ModelCard(
-            name=listing["id"],
-            fingerprint=fingerprint(pieces, template, weights),
-            vocabulary=vocabulary,
-            template=template,
-            context=props["default_generation_settings"]["n_ctx"],
-            device=client.http.url,
-            max_tokens=habits.max_tokens,
-            build=props.get("build_info"),
-            files=(PurePath(props.get("model_path", "")).name, *await _adapters(client)),
-            prefills=habits.prefills,
-            senses=frozenset(sense for sense, has in props.get("modalities", {}).items() if has),
-            verbose=habits.verbose,
-        )
-        has_control = await _has_control(client)
-        drain = await _find_drain(client, props, vocabulary) if has_control else None
-        engine = cls(client, card, slots, pieces, has_control, drain, habits)
-        await engine.learn_its_context(shared_context)
-        for advice in engine.advice:
-            log.warning(advice, backend=client.http.url)
-        return engine
 
     async def learn_its_context(self, known_to_be_shared: bool) -> None:
         """Only an idle server shows whether its slots share one, so a busy one is asked again."""
@@ -266,26 +223,3 @@ def _why_no_probes(habits: Habits) -> str | None:
     if habits.speculates:
         return "under speculative decoding, a hybrid model runs past the place to go on from"
     return None
-
-
-async def _adapters(client: Client) -> list[str]:
-    listed = await client.get("/lora-adapters")
-    return [f"{PurePath(lora['path']).name}*{lora['scale']}" for lora in listed if lora["scale"]]
-
-
-async def _has_control(client: Client) -> bool:
-    try:
-        await client.end_reasoning("none")
-    except NotFound:
-        return False
-    return True
-
-
-async def _find_drain(client: Client, props: Json, vocabulary: Vocabulary) -> Drain | None:
-    if any(props.get("modalities", {}).values()):
-        return None  # with a projector loaded, `/v1/completions` refuses ids
-    end_tag = props.get("eos_token", "")
-    start, end = await client.tokenize_each([START_TAG, end_tag])
-    if len(start) != 1 or len(end) != 1 or end[0] not in vocabulary.ends:
-        return None
-    return Drain(start[0], end[0], end_tag)

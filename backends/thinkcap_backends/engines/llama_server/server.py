@@ -3,6 +3,7 @@
 import asyncio
 
 from thinkcap_backends.engines.llama_server.client import Client
+from thinkcap_backends.engines.llama_server.connect import connect
 from thinkcap_backends.engines.llama_server.engine import LlamaServer
 from thinkcap_backends.engines.server import Server, UpstreamOptions
 from thinkcap_backends.errors import NotFound
@@ -62,4 +63,4 @@ class LlamaCpp(Server):
     async def _connect(self, client: Client, props: Json) -> LlamaServer:
         await self.list_models()
         listing = next(m for m in self.models if client.model in (None, m["id"]))
-        return await LlamaServer.connect(client, props, listing, self.options.shared_context)
+        return await connect(client, props, listing, self.options.shared_context)
