@@ -149,10 +149,11 @@ def test_a_schema_constrains_the_answer_and_leaves_the_thinking_free(serve):
 
 
 def test_a_schema_on_a_model_that_does_not_think(serve):
-    result = (proxy := serve({"chains": []})).ask(response_format=FORMAT)
+    result = (proxy := serve({"chains": []})).ask(100, response_format=FORMAT)
     jsonschema.validate(json.loads(result.answer), SCHEMA)
     assert result.thought == ""
-    assert result.report.get("reread", 0) <= (3 if proxy.upstream else 0)  # to the last checkpoint
+    # llama-server goes back to its last checkpoint, of which b9222 has none in so short a prompt.
+    assert result.report.get("reread", 0) < (result.usage.prompt_tokens if proxy.upstream else 1)
 
 
 def test_a_pattern_beyond_a_grammar_is_left_to_the_validator(serve_one):

@@ -157,6 +157,7 @@ class ServerSeat:
         if ending := leg.ending:
             body = with_ending(body, ending, engine.card.vocabulary, not engine.has_control)
             body |= CONTROLLED if engine.drain and not shared else {}
+            bearable += limit - ending.after  # A cut only has to wait for the rest of the thought.
             stream = Stream(engine, body, Spotter(ending, len(leg.ids) - len(body["prompt"])))
         if leg.stoppable and not engine.habits.rewinds:  # Hanging up would cost a re-read.
             stream.most_to_wait_for = bearable if crowded or ending else math.inf

@@ -192,3 +192,10 @@ def test_a_lone_long_thought_is_split_and_one_with_tools_is_not(serve_one, monke
     proxy = serve_one(calls_weather(2000) | {"markers": MARKERS})
     assert proxy.ask(1000).report["read"] > 0
     assert in_one_request(proxy, 1000, tools=[WEATHER]).calls == OSLO
+
+
+def test_with_no_control_route_a_live_cut_waits_for_an_ending_that_is_near(serve_on, monkeypatch):
+    monkeypatch.setattr(pacing, "_WORTH_WAITING_SECONDS", 3)
+    proxy = serve_on("b9222", long_thought(), context=131_072)
+    result = in_one_request(proxy, 600, thinkcap={"deadline": 0.001})
+    assert (result.thinking, result.report["ended_by"], result.answer) == (600, "deadline", REPLY)
