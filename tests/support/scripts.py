@@ -15,6 +15,7 @@ WEATHER = {
         },
     },
 }
+NOTE = {"type": "object", "properties": {"note": {"type": "string"}}, "required": ["note"]}
 CALL = [
     "<tool_call>",
     '\n{"name": "weather", ',

@@ -13,7 +13,7 @@ from thinkcap_backends.errors import (
     Loading,
     Unreachable,
 )
-from thinkcap_backends.pool.member import Member, healthy
+from thinkcap_backends.pool.member import RETRY_SECONDS, Member, healthy
 from thinkcap_backends.pool.queue import Option, Party, Place
 from thinkcap_backends.protocol import Engine, Seat
 
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from thinkcap_backends.pool.pool import Pool
 
 COMEBACK_SECONDS = 10
-_RETRY_SECONDS = 0.1
 _PAUSES = (0, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4)
 
 
@@ -178,7 +177,7 @@ class Lease:
             allowed = max(patience, self._pool.load_seconds) if loading else patience
             if time.monotonic() - start >= allowed:
                 raise loading or failures[0]
-            await asyncio.sleep(_RETRY_SECONDS)
+            await asyncio.sleep(RETRY_SECONDS)
 
     async def _open(self, member: Member) -> Engine:
         self.move_to(member)  # at once, so that turns that arrive together spread out

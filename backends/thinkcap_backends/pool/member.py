@@ -14,6 +14,8 @@ from thinkcap_backends.pool.residents import Residents
 from thinkcap_backends.protocol import Engine, Source
 
 NOT_REACHED = "not reached yet"
+RETRY_SECONDS = 0.1
+"""Between two tries to reach a member."""
 
 log = structlog.get_logger()
 

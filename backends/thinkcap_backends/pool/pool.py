@@ -14,12 +14,11 @@ from thinkcap_backends.errors import (
 )
 from thinkcap_backends.leg import Json
 from thinkcap_backends.pool.lease import Lease
-from thinkcap_backends.pool.member import Member, healthy
+from thinkcap_backends.pool.member import RETRY_SECONDS, Member, healthy
 from thinkcap_backends.pool.queue import Option, Party, Queue
 from thinkcap_backends.protocol import Engine, Source
 
 _CHECK_SECONDS = 1
-_RETRY_SECONDS = 0.1
 
 
 class Pool:
@@ -62,7 +61,7 @@ class Pool:
                     member.set_problem(None)
                 except Failure as failure:
                     member.set_problem(str(failure))
-                    pause = _RETRY_SECONDS if isinstance(failure, EngineLost) else 5 * pause
+                    pause = RETRY_SECONDS if isinstance(failure, EngineLost) else 5 * pause
                 except Exception as error:  # whatever a server sends, keep watching it
                     member.set_problem(f"{member.source.name} answers strangely: {error!r}")
                 self.queue.wake()

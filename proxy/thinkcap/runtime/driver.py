@@ -183,8 +183,14 @@ class Driver:
         """Tell the engine where the leg stands in its conversation."""
         opens, self._newly_seated = self._newly_seated, False
         resumes = opens and self._resumed
-        leg = replace(leg, forks=self._forks, lasting=self._lasting, choice_of=self._siblings)
-        return replace(leg, opens=opens, resumes=resumes)
+        return replace(
+            leg,
+            opens=opens,
+            resumes=resumes,
+            forks=self._forks,
+            lasting=self._lasting,
+            choice_of=self._siblings,
+        )
 
     def _with_sampling(self, leg: Leg) -> Leg:
         sampling, seed = self._sampling, self._sampling.get("seed")

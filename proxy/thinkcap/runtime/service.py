@@ -146,9 +146,11 @@ class Service:
             if prompt.warning:
                 warnings = (*request.warnings, prompt.warning)
                 setup = replace(setup, request=replace(request, warnings=warnings))
-            await setup.compile()
-            turn = earlier.turn if earlier else await setup.turn(prompt)
-        if request.max_tokens == 0:
+            turn = None
+            if request.max_tokens != 0:
+                await setup.compile()
+                turn = earlier.turn if earlier else await setup.turn(prompt)
+        if turn is None:
             outcome = await warm_up(setup, prompt, lease)
             prompts.remember(prompt, ())
             return outcome

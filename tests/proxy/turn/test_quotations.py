@@ -11,13 +11,13 @@ from tests.support.calls import parsed, read
 from tests.support.gbnf import call_grammar
 from tests.support.puppet import EOS, MARKERS
 from tests.support.scripts import CALL, WEATHER, text, thinks, words
+from tests.support.stories import OSLO
 from tests.support.tagged_calls import FIND, TAGGED, TEXT, body, call, check, tool
 from tests.support.toy import toy, toy_for
 from thinkcap_backends.grammar.syntax import GEMMA_QUOTE, SYNTAXES
 from thinkcap_backends.grammar.tools import Toolset
 
 THOUGHT = ["<think>", " a", "</think>", "\n\n"]
-OSLO = [("weather", '{"city": "Oslo"}')]
 END = "<end of turn>"
 
 

@@ -26,6 +26,8 @@ class Cells:
 
     def relieve(self) -> None:
         """The longest reply frees the most cells. Those that would lose more than time go last."""
+        if self._free(self._seats) >= 0:  # This runs for every token, and nearly always ends here.
+            return
         # A turn that is still waiting to begin holds nothing on the server.
         present = [s for s in self._seats if (s.admitted or not s.prompt) and not s.steps_out]
         able = [seat for seat in present if seat.admitted]

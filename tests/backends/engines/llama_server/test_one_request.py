@@ -10,6 +10,7 @@ from tests.support.engines import wait_for
 from tests.support.puppet import ATTENTION, EOS, HYBRID, MARKERS, TURN
 from tests.support.scripts import (
     CALL,
+    NOTE,
     REPLY,
     WEATHER,
     calls_weather,
@@ -18,11 +19,10 @@ from tests.support.scripts import (
     thinks,
     words,
 )
+from tests.support.stories import OSLO
 from thinkcap_backends.engines.llama_server import pacing
 
-NOTE = {"type": "object", "properties": {"note": {"type": "string"}}, "required": ["note"]}
 SAVE = {"type": "function", "function": {"name": "weather", "parameters": NOTE}}
-OSLO = [("weather", '{"city": "Oslo"}')]
 
 
 @pytest.fixture

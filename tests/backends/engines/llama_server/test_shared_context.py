@@ -21,7 +21,7 @@ from tests.support.engines import fetch, wait_for
 from tests.support.keys import key
 from tests.support.puppet import ATTENTION, EOS, HYBRID, TURN
 from tests.support.rig import QUESTION, Proxy
-from tests.support.scripts import CALL, REPLY, endless, long_thought, text, thinks, words
+from tests.support.scripts import CALL, NOTE, REPLY, endless, long_thought, text, thinks, words
 from tests.support.workloads import system, user
 from thinkcap_backends.engines.llama_server.cells import Cells
 from thinkcap_backends.engines.llama_server.seat import ServerSeat
@@ -117,7 +117,6 @@ def test_short_chats_share_a_context_and_a_lone_turn_has_all_of_it(serve_one):
 
 
 LONG_CALL = [*CALL[:2], '"arguments": {"note": "', *words(400, "c"), '"}', *CALL[4:]]
-NOTE = {"type": "object", "properties": {"note": {"type": "string"}}, "required": ["note"]}
 
 
 @pytest.mark.parametrize("kind", ["call", "answer"])
