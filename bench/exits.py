@@ -20,8 +20,8 @@ from statistics import fmean
 from unittest.mock import patch
 
 from thinkcap.config.settings import DEFAULT_CONFIDENCE
-from thinkcap.policies import confidence
-from thinkcap.turn.policy import Reading
+from thinkcap.policies.exits import short_answer
+from thinkcap.turn.policy import ProbeKind, Reading
 from thinkcap.turn.probes import PARAGRAPH
 
 END = "</think>"
@@ -62,12 +62,14 @@ def reading_of(probe):
     text = "".join(pieces)
     closes = END in text or (text.rstrip().endswith("}") and PARAGRAPH not in text)
     before = [piece for piece in pieces if piece != END]
-    return Reading(before, probe["logprobs"][: len(pieces)], closes, ASK + len(pieces) + 1)
+    return Reading(
+        ProbeKind.BOX, before, probe["logprobs"][: len(pieces)], closes, ASK + len(pieces) + 1
+    )
 
 
 def replay(response, threshold):
     """The tokens that it takes with the rule, and whether it is right."""
-    rule, spent = confidence.ExitRule(threshold), 0
+    rule, spent = short_answer.ExitRule(threshold), 0
     for probe in response["probes"]:
         if probe["at"] >= rule.due:
             spent += len(probe["pieces"])
@@ -91,7 +93,7 @@ def cross_validate(responses):
     for values in itertools.product(*GRID.values()):
         settings = dict(zip(GRID, values, strict=True))
         threshold = settings.pop("threshold")
-        with patch.multiple(confidence, **settings):
+        with patch.multiple(short_answer, **settings):
             outcomes[values] = [replay(response, threshold) for response in responses]
 
     def best(numbers):

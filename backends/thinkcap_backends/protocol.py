@@ -114,6 +114,9 @@ class Engine(ABC):
     why_no_probes: str | None = "this engine does not take token ids"
     """None if it gives true probabilities, and can take a few tokens back at no cost."""
 
+    block = 1
+    """Its cache keeps only whole blocks of this many tokens."""
+
     swaps_conversations = True
     """A slot holds one at a time, and `--cache-ram` decides whether the others are kept."""
 

@@ -14,7 +14,7 @@ QUITS = "@quit@"
 """After this, it ends its turn."""
 
 PUPPET = thinks(THOUGHT, markers=[*MARKERS, SIGN, QUITS], trigger=SIGN)
-PUPPET["chains"] += [["d", "{42", "}\n\t", "</think>"], [QUITS, " so", EOS]]
+PUPPET["chains"] += [["\n", "\\boxed"], ["d", "{42", "}\n\t", "</think>"], [QUITS, " so", EOS]]
 PUPPET["later"] = [["\n\n", *CALL, EOS], ["d", "{7", "} ", "Wait", ",", " no", ".\n\n"]]
 
 # Ollama tokenizes each leg afresh, so it has to know the thought's words in order to go on.

@@ -17,4 +17,5 @@ def assert_clean_cut(result, thinking, ended_by="budget"):
     assert result.report["read"] in (0, INSERTED + 1)
 
 
-ASKED = "\n**Final Answer**\n\\boxed"
+HEADING = "\n**Final Answer**\n"
+ASKED = HEADING + "\\boxed"

@@ -57,10 +57,24 @@ def paragraphs(count, length=40):
 def becomes_sure(count=2000, at=None, **options):
     """A probe ends in the letter d. Up to token `at` the puppet thinks on after its answer."""
     script = thinks(paragraphs(count), **options)
-    script["chains"].append(["d", "{7", "}\n", "Wait", ",", " no", ".\n\n"])
+    script["chains"] += [["\n", "\\boxed"], ["d", "{7", "}\n", "Wait", ",", " no", ".\n\n"]]
     if at is not None:
         script |= {"trigger": f" w{at}", "later": [["d", "{42", "}\n", "</think>"]]}
     return script
+
+
+def sentences(count):
+    """Of 40 tokens. Each ends with another token, which a probe can rewrite."""
+    marks = (".", "!", "?", "。", '."', '".', ").", "].", "}.")
+    ends = [*marks, *(f"{mark}\n\n" for mark in marks)][:count]
+    return [piece for n, end in enumerate(ends) for piece in (*words(38, f"s{n}w"), f" s{n}x", end)]
+
+
+def would_close(after, then=(), later=(), **options):
+    """From this sentence on, the puppet closes its thinking after a line break."""
+    script = thinks(sentences(18), then, trigger=f" s{after}x", **options)
+    script["chains"][0][2] = "\nSo"  # as the template has it, so that the next prompt is the same
+    return script | {"later": [["\n", "</think>"], *later]}
 
 
 def drainable(count=6000):

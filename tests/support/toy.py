@@ -107,6 +107,7 @@ class Stage:
         self.engine, self.turn = engine, turn
         self.events = []
         self.leg = None
+        self.probe_tokens = 0
         self._committed = self._made = []
         self._known = list(turn.ids)
 
@@ -118,7 +119,9 @@ class Stage:
         assert ids[: len(self._known)] == self._known, "the ids did not only grow"
         if self.leg:
             assert ids[: len(self._committed)] == self._committed, "the engine would read again"
-            assert self.leg.ids[: len(ids) if self.leg.aside else None] == ids
+            assert (
+                self.leg.ids[: len(ids) - 1] == ids[:-1] if self.leg.aside else self.leg.ids == ids
+            )
             assert self.leg.limit > 0
         if ids[: len(self._made)] == self._made:  # a token that was held aside has been kept
             self._known = max(self._known, self._made, key=len)
@@ -135,7 +138,12 @@ class Stage:
 
     def answers_probe(self, *pieces, logprobs=None):
         assert self.leg.aside
-        self.turn.receive_probe(list(map(self.engine.id, pieces)), logprobs or [0] * len(pieces))
+        turn, leg = self.turn, self.leg
+        self.probe_tokens += len(leg.ids) - len(turn.ids) + 1 + len(pieces)
+        turn.receive_probe(list(map(self.engine.id, pieces)), logprobs or [0] * len(pieces))
+        if turn.cut_by:  # A probe that is kept may have rewritten the last token.
+            assert turn.ids[: len(leg.ids)] == leg.ids, "the engine would read again"
+            self._known, self._made = self._known[:-1], self._made[:-1]
 
     def play(self, script, after_cut=("Done", EOS)):
         """Say `script`, and `after_cut` once something has been inserted."""

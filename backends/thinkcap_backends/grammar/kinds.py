@@ -94,6 +94,14 @@ class Whole:
         )
         return {self.lead_in + opener: opener for opener in openers}
 
+    def holds(self, calls: str) -> bool:
+        """Whether the calls of a reply that has nothing else are held to their tools."""
+        return (
+            self.call_token in calls
+            if self.call_token
+            else calls.startswith(tuple(self.call_starts))
+        )
+
 
 Constraint = AnyText | Schema | ClientGrammar | CallOrAnswer | OpenCall | Trial | Whole
 

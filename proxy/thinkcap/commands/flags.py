@@ -11,7 +11,7 @@ _FOR_SERVING = {
     *("host", "port", "api_key", "allow_origin", "allow_host", "allow_route", "log_format"),
     *("max_queue", "max_wait", "keep_seconds", "keep_mb", "shutdown_grace"),
 }
-_SET_BY_EACH_TRIAL = {"budget", "confidence", "grace", "loop", "no_loop"}
+_SET_BY_EACH_TRIAL = {"budget", "auto_limit", "confidence", "grace", "loop", "no_loop"}
 HIDDEN = {
     "serve": set(),
     "check": {*_FOR_SERVING, *_SET_BY_EACH_TRIAL, "after_tool_budget"},

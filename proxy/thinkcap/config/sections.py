@@ -66,10 +66,13 @@ class ThinkingSettings(Section):
     budget: Budget = setting(
         None,
         "N|auto",
-        "thinking tokens, for requests that name none; auto: until the model is sure",
+        "thinking tokens, for requests that name none; auto: until the thought is done",
     )
     confidence: Threshold | None = setting(
         None, "X", "end any thought once the model is this sure: 0 to 1, true or false"
+    )
+    auto_limit: Annotated[Count, Field(ge=1)] = setting(
+        32_768, "N", "the most thinking tokens under auto"
     )
     max_budget: Limit = setting(None, "N", "a ceiling on every request's budget")
     after_tool_budget: Limit = setting(None, "N", "a ceiling for a request after a tool's result")

@@ -53,10 +53,10 @@ def terms_for(request: Request, settings: Settings, model: str) -> Terms:
         named = (DEFAULT_EFFORTS | settings.efforts)[wishes.effort]
     else:
         named = setting("budget", wished)
-    budget = None if named == "auto" else named
+    budget = setting("auto_limit") if named == "auto" else named
     grace = setting("grace", wishes.grace)
     limits = [section.max_budget for section in sections]
-    if request.follows_a_tool:
+    if request.latest_results:
         limits += [section.after_tool_budget for section in sections]
     if ceilings := [limit for limit in limits if limit is not None]:
         budget = min(ceilings if budget is None else [budget, *ceilings])

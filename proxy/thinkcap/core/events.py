@@ -111,6 +111,8 @@ class Outcome:
     """The text that the engine read, if that was asked for."""
     probes: int = 0
     probe_tokens: int = 0
+    why_no_probes: str | None = None
+    """If the turn wanted any."""
     """All that the engine read and made for them."""
     remakes: int = 0
     """How often a value that broke a promise was made again."""

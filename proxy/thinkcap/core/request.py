@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, Literal, TypeVar, cast
 
 from thinkcap_backends.leg import Json
@@ -93,10 +94,10 @@ class Request:
     """The choices of one request keep here what has to be worked out only once."""
 
     @property
-    def follows_a_tool(self) -> bool:
-        """Reminders that an agent adds after the tool's result do not count."""
-        said = (m for m in reversed(self.messages) if not is_aside(m))
-        return next((m["role"] for m in said if m["role"] != "system"), None) == "tool"
+    def latest_results(self) -> list[Json]:
+        """Of tools, if the conversation ends with any. Reminders that follow them do not count."""
+        said = (m for m in reversed(self.messages) if not is_aside(m) and m["role"] != "system")
+        return list(takewhile(lambda message: message["role"] == "tool", said))
 
     @property
     def listed_tools(self) -> list[Json]:

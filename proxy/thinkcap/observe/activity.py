@@ -28,6 +28,7 @@ class Activity:
         self.running: dict[Run, asyncio.Task[None]] = {}
         self.histories: defaultdict[str, History] = defaultdict(History)
         self._metrics = metrics
+        self._explained: set[tuple[str, str]] = set()
         metrics.gauge("running_turns", "Turns that hold a slot", partial(self._count, False))
         metrics.gauge("queued_turns", "Turns that wait for a slot", partial(self._count, True))
 
@@ -97,6 +98,11 @@ class Activity:
             probe_tokens=outcome.probe_tokens,
             **{name: value and round(value, 3) for name, value in times.items()},
         )
+        if (why := outcome.why_no_probes) and (run.model, why) not in self._explained:
+            self._explained.add((run.model, why))
+            log.warning(
+                "auto makes no probes, and only its limit holds", model=run.model, cause=why
+            )
         if ledger.reread:
             log.warning("read again", id=run.id, tokens=ledger.reread, cause=ledger.reread_cause)
         self._metrics.count_turn(outcome, ledger, times["queue_seconds"])

@@ -41,7 +41,7 @@ class Metrics:
         self._tokens = counter("tokens", "Tokens of turns, by the key's name", "key", "kind")
         self._overrun = counter("overrun_tokens", "Thinking tokens made after a live cut")
         self._reread = counter("reread_tokens", "Tokens that an engine read again within a turn")
-        self._probes = counter("probes", "Times that a model was asked for its answer so far")
+        self._probes = counter("probes", "Side branches that tested whether a thought was done")
         self._probe_tokens = counter("probe_tokens", "Tokens read and made for probes")
         self._thinking = histogram("thinking_tokens", "Thinking tokens of a turn", _TOKENS)
         self._cut = histogram("cut_seconds", "From a cut to the answer's first token", _SECONDS)

@@ -3,7 +3,6 @@
 from thinkcap.config.terms import Terms
 from thinkcap.model.script import Script
 from thinkcap.policies.budget import Budget
-from thinkcap.policies.confidence import Confidence
 from thinkcap.policies.counting import Counting
 from thinkcap.policies.deadline import Deadline
 from thinkcap.policies.floor import Floor
@@ -25,6 +24,5 @@ def policies_for(terms: Terms, script: Script | None, vocabulary: Vocabulary) ->
         # Honest work can look like these three, so they have to be asked for.
         *((Counting(vocabulary), ReplyLoop(), RepeatedCalls()) if terms.loop == "all" else ()),
         Deadline(terms.deadline) if terms.deadline is not None else None,
-        Confidence(terms.confidence, vocabulary) if terms.confidence is not None else None,
     ]
     return [policy for policy in policies if policy]

@@ -10,9 +10,11 @@ from typing import Any
 from thinkcap.core import seeds
 from thinkcap.core.events import Emit, Logprobs
 from thinkcap.runtime.ledger import Ledger
-from thinkcap.runtime.probe import probe
+from thinkcap.runtime.probe import probe, true_logprobs
 from thinkcap.runtime.siblings import Siblings
 from thinkcap.turn.brief import Brief
+from thinkcap.turn.phases import Probing
+from thinkcap.turn.policy import ProbeKind
 from thinkcap.turn.transitions import Turn
 from thinkcap_backends.errors import ContextFull, EngineError, EngineLost, Rejected
 from thinkcap_backends.grammar.kinds import Compiled, Trial
@@ -26,8 +28,8 @@ _ROOM_TO_GO_ON = 1 / 4  # A turn that a full context has dropped waits until thi
 _REMAKE_TEMPERATURE = 0.8  # llama.cpp's default
 _TOOK_OVER = "the engine was lost, and another took over"
 _NO_PROBABILITIES = (
-    "the thinking cannot end early, because the engine makes up the probabilities of drafted "
-    "tokens: update it, or switch off speculative decoding"
+    "the engine makes up the probabilities of drafted tokens: update it, or switch off "
+    "speculative decoding"
 )
 
 
@@ -123,8 +125,8 @@ class Driver:
         empty_legs = 0
         can_probe = not self._lease.engine.why_no_probes
         while leg := self._next_leg(seat, can_probe=can_probe):
-            if leg.aside:
-                can_probe = await self._probe(seat, leg)
+            if isinstance(phase := self._turn.phase, Probing):
+                can_probe = await self._probe(seat, leg, phase.probe.kind)
             else:
                 empty_legs = 0 if await self._run_leg(seat, leg) else empty_legs + 1
             if empty_legs == _MOST_EMPTY_LEGS:
@@ -135,7 +137,7 @@ class Driver:
         if isinstance(seat, WritesEndings):
             probes, longest_ending = seat.spare_probes, seat.longest_ending(self._sampling)
             if can_probe and turn.brief.probes and turn.may_think and (why := seat.why_no_probes):
-                probes, self.ledger.advice = 0, f"the thinking could not end early, because {why}"
+                probes, self.ledger.why_no_probes = 0, why
         turn.allow(probes if can_probe else 0, longest_ending)
         return turn.next_leg()
 
@@ -169,14 +171,18 @@ class Driver:
         events = self._turn.reader.take()
         self._emit([*events, Logprobs(tokens.logprobs)] if tokens.logprobs else events)
 
-    async def _probe(self, seat: Seat, leg: Leg) -> bool:
+    async def _probe(self, seat: Seat, leg: Leg, kind: ProbeKind) -> bool:
         """Return whether the engine's probabilities can be trusted."""
+        turn = self._turn
         self.ledger.begin(len(leg.ids), after_cut=False)
-        ids, logprobs = await probe(seat, self._placed(leg), self._sampling)
-        self.ledger.end_probe(seat.report, len(self._turn.ids), len(ids))
+        made = await probe(seat, self._placed(leg), kind, self._with_sampling(leg).sampling)
+        self.ledger.end_probe(seat.report, len(turn.ids), len(made.ids))
+        logprobs = true_logprobs(made) if kind is ProbeKind.BOX else []
         if logprobs is None:
-            self.ledger.advice = self.ledger.advice or _NO_PROBABILITIES
-        self._turn.receive_probe(ids, logprobs or ())
+            self.ledger.why_no_probes = _NO_PROBABILITIES
+        turn.receive_probe(made.ids, logprobs or ())
+        if kind is ProbeKind.TRIAL and turn.cut_by and made.logprobs:
+            self._emit([*turn.reader.take(), Logprobs(made.logprobs)])
         return logprobs is not None
 
     def _placed(self, leg: Leg) -> Leg:

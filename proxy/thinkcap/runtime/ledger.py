@@ -31,7 +31,8 @@ class Ledger:
         self.probes = self.probe_tokens = 0
         self.reread_cause: str | None = None
         self.advice: str | None = None
-        """Names a setting of the engine that has cost this turn a re-read, or its probes."""
+        """Names a setting of the engine that has cost this turn a re-read."""
+        self.why_no_probes: str | None = None
         self.seated_at: float | None = None
         self.first_token_at: float | None = None
         self.cut_at: float | None = None

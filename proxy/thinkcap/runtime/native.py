@@ -28,7 +28,7 @@ from thinkcap_backends.pool.lease import Lease
 from thinkcap_backends.protocol import Chat, Engine
 
 _SLACK = 2  # the server does not say how many tokens were thinking, and a delta is about one
-_NO_EXIT = "the thinking cannot end early on the upstream's own chat route"
+_NO_PROBES = "the request went to the upstream's own chat route"
 
 
 class NativeTurn:
@@ -88,10 +88,10 @@ class NativeTurn:
         if limits.grace or limits.floor or (deadline and not self._route.can_cut):
             self._outcome.warning = "grace, min_tokens or the deadline could not be handed on"
         await self._count_thinking(limits)
-        no_exit = None if setup.terms.confidence is None else _NO_EXIT
+        self._outcome.why_no_probes = None if setup.terms.confidence is None else _NO_PROBES
         warnings = filter(
             None,
-            [*request.warnings, setup.unhonoured, rendered.warning, no_exit, self._outcome.warning],
+            [*request.warnings, setup.unhonoured, rendered.warning, self._outcome.warning],
         )
         self._outcome.warning = "; ".join(warnings) or None
         return self._outcome

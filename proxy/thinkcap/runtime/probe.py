@@ -5,26 +5,34 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
-from thinkcap_backends.leg import Json, Leg
+from thinkcap.turn.policy import ProbeKind
+from thinkcap_backends.leg import Leg, Tokens
 from thinkcap_backends.protocol import Seat
 from thinkcap_backends.sampling import placing
 
-_GREEDY = {"temperature": 0, "samplers": ["temperature"], "mirostat": 0, "n_probs": 1}
+# A penalty that the model has by default would bend a probe away from an answer that it gave.
+_GREEDY = {
+    **dict.fromkeys(("temperature", "mirostat", "presence_penalty", "frequency_penalty"), 0),
+    "samplers": ["temperature"],
+    "repeat_penalty": 1,
+}
 
 
-async def probe(
-    seat: Seat, leg: Leg, sampling: Mapping[str, Any]
-) -> tuple[list[int], list[float] | None]:
-    """The ids that the model writes, and their log probabilities unless those are made up."""
-    kept = placing(sampling)
-    if "logit_bias" in sampling:  # What the answer may not say, the probe may not either.
-        kept["logit_bias"] = sampling["logit_bias"]
-    ids: list[int] = []
-    entries: list[Json] = []
-    async with aclosing(seat.generate(replace(leg, sampling=kept | _GREEDY))) as stream:
+async def probe(seat: Seat, leg: Leg, kind: ProbeKind, sampling: Mapping[str, Any]) -> Tokens:
+    """A trial may become the reply, so it has the request's `sampling`. The others are greedy."""
+    if kind is not ProbeKind.TRIAL:
+        # What the answer may not say, the probe may not either.
+        biases = {"logit_bias": sampling["logit_bias"]} if "logit_bias" in sampling else {}
+        sampling = placing(sampling) | biases | _GREEDY | {"n_probs": int(kind is ProbeKind.BOX)}
+    made = Tokens([])
+    async with aclosing(seat.generate(replace(leg, sampling=sampling))) as stream:
         async for tokens in stream:
-            ids += tokens.ids
-            entries += tokens.logprobs
-    # Some servers call every drafted token certain, and then they name no alternative.
-    trusted = all(entry.get("top_logprobs") for entry in entries)
-    return ids, [entry["logprob"] for entry in entries] if trusted else None
+            made.ids += tokens.ids
+            made.logprobs += tokens.logprobs
+    return made
+
+
+def true_logprobs(made: Tokens) -> list[float] | None:
+    """Some servers call every drafted token certain, and then they name no alternative."""
+    trusted = all(entry.get("top_logprobs") for entry in made.logprobs)
+    return [entry["logprob"] for entry in made.logprobs] if trusted else None

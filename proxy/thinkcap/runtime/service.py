@@ -88,7 +88,11 @@ class Service:
 
     async def respond(self, request: Request, run: Run, emit: Emit) -> Outcome:
         validation = Validation(request, emit)
-        return await validation.passed(await self._respond(request, run, validation))
+        outcome = await self._respond(request, run, validation)
+        if why := outcome.why_no_probes:
+            warning = f"the thinking cannot end early, because {why}"
+            outcome = replace(outcome, warning="; ".join(filter(None, [warning, outcome.warning])))
+        return await validation.passed(outcome)
 
     async def _respond(self, request: Request, run: Run, validation: Validation) -> Outcome:
         of = partial(Conversation.of, request.owner, request.messages)
@@ -232,6 +236,7 @@ def _outcome(setup: Setup, turn: Turn, ledger: Ledger) -> Outcome:
         reread=0 if setup.hides_cache_counts else ledger.reread,
         warning="; ".join(filter(None, [setup.warning, turn.warning, ledger.advice])) or None,
         timings=ledger.timings,
+        why_no_probes=setup.why_no_probes or ledger.why_no_probes,
         probes=ledger.probes,
         probe_tokens=ledger.probe_tokens,
         prompt=card.vocabulary.text(turn.ids[: turn.prompt_tokens]) if shows_prompt else None,

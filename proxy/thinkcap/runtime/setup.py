@@ -10,7 +10,7 @@ from thinkcap.core.request import Request
 from thinkcap.model.profile import Profile
 from thinkcap.model.prompt.build import Prompt
 from thinkcap.policies.choose import policies_for
-from thinkcap.policies.short_answers import asks_for_code_or_prose
+from thinkcap.policies.exits.choose import exits_for
 from thinkcap.runtime.grammars import Grammars
 from thinkcap.turn.brief import Brief
 from thinkcap.turn.limits import Limits
@@ -63,25 +63,17 @@ class Setup:
         max_tokens = self.request.max_tokens or self.engine.card.context
         return Limits(max_tokens, self.terms.budget).thinking > 0
 
-    @cached_property
-    def _why_no_exit(self) -> str | None:
-        """If one is wanted."""
-        request = self.request
-        if self.terms.confidence is None or not self._may_think:
-            return None
-        if request.tools or request.schema is not None or request.grammar:
-            return "a boxed answer does not fit a request with tools, a schema or a grammar"
-        if asks_for_code_or_prose(request):
-            return "a boxed answer does not fit a request for code or prose"
-        return self.engine.why_no_probes
+    @property
+    def why_no_probes(self) -> str | None:
+        """If any are wanted."""
+        is_wanted = self.terms.confidence is not None and self._may_think
+        return self.engine.why_no_probes if is_wanted else None
 
     @property
     def warning(self) -> str | None:
         """What the request asks for that its turn cannot enforce."""
         limited = self.terms.budget is not None or self.terms.confidence is not None
         warnings = [self.profile.warning if limited else None]
-        if why := self._why_no_exit:
-            warnings.append(f"the thinking cannot end early, because {why}")
         warnings += [*self.request.warnings, self.unhonoured]
         return "; ".join(filter(None, warnings)) or None
 
@@ -104,16 +96,18 @@ class Setup:
         request, profile, card = self.request, self.profile, self.engine.card
         tools = self._grammars.tools
         script = await profile.script_with(self.terms.wrap_up, self.engine)
-        terms = replace(self.terms, confidence=None) if self._why_no_exit else self.terms
+        confidence = None if self.engine.why_no_probes else self.terms.confidence
+        exits = [] if confidence is None else exits_for(request, confidence, card.vocabulary)
         brief = Brief(
             prompt.ids,
             card.vocabulary,
             self.limits(len(prompt.ids)),
-            policies_for(terms, script, card.vocabulary),
+            [*policies_for(self.terms, script, card.vocabulary), *exits],
             self.engine.compile,
             script=script,
             cues=await profile.cues(script, self.engine) if script else None,
-            probes=terms.confidence is not None,
+            probes=bool(exits),
+            block=self.engine.block,
             expects_thought=prompt.expects_thought,
             grammar=self.answer.grammar if self.answer else None,
             has_clients_grammar=isinstance(self._constraint(tools), ClientGrammar),

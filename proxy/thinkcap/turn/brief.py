@@ -7,7 +7,7 @@ from thinkcap.model.cues import Cues
 from thinkcap.model.script import Script
 from thinkcap.turn.limits import Limits
 from thinkcap.turn.policy import Policy
-from thinkcap_backends.grammar.kinds import Compiler
+from thinkcap_backends.grammar.kinds import Compiled, Compiler, Whole
 from thinkcap_backends.grammar.tools import Toolset
 from thinkcap_backends.text.vocabulary import Vocabulary
 
@@ -28,6 +28,8 @@ class Brief:
     """For an engine that can end the thinking by itself."""
     probes: bool = False
     """Whether one of the policies asks for any."""
+    block: int = 1
+    """The engine's cache keeps only whole blocks of this many tokens, which makes probes dearer."""
     expects_thought: bool = False
     """The prompt leaves it to the model to open its thinking."""
     grammar: str | None = None
@@ -37,3 +39,11 @@ class Brief:
     tools: Toolset | None = None
     stop: tuple[str, ...] = ()
     banned: tuple[int, ...] = ()
+
+    def whole(self, end_marker: str = "", lead_in: str = "") -> Whole:
+        """One constraint for all of the reply, and for the thought up to `end_marker`, if given."""
+        answer = None if self.grammar is None else Compiled(self.grammar)
+        family = self.script.family if self.script else None
+        not_calls = (family.start_marker, *family.answers) if family else ()
+        special = self.vocabulary.special_ids
+        return Whole(special, end_marker, lead_in, answer, self.tools, not_calls)

@@ -14,7 +14,7 @@ from thinkcap.turn.brief import Brief
 from thinkcap.turn.phases import Answering, Choosing, Opening, Phase, Thinking
 from thinkcap.turn.policy import Verdict
 from thinkcap.turn.transcript import Transcript
-from thinkcap_backends.grammar.kinds import Compiled, Whole
+from thinkcap_backends.grammar.kinds import Whole
 from thinkcap_backends.leg import Cue, Ending, Leg
 
 MOST_TOKENS_TO_SETTLE = 16  # A model can go on beginning markers or characters for ever.
@@ -33,13 +33,13 @@ def hand_over(
         )
     at_the_reply = isinstance(phase, Choosing | Answering) and not said.reader.replied
     if at_the_reply and brief.tools and brief.grammar is None and said.reader.settled:
-        return Handover(brief, said, None, _whole(brief, "", ""), reply_at=len(said.ids))
+        return Handover(brief, said, None, brief.whole(), reply_at=len(said.ids))
     return None
 
 
 def _ending(brief: Brief, said: Transcript, verdict: Verdict, *, opens: bool) -> Ending | None:
     cues, script, limits, after = brief.cues, brief.script, said.limits, verdict.bound.left
-    has_a_say = verdict.cut or verdict.probe or limits.grace or limits.floor
+    has_a_say = verdict.cut or verdict.probes or limits.grace or limits.floor
     if not (cues and script) or has_a_say or said.completion_tokens or after <= 0:
         return None
     start = cues.start if opens else next((c for c in cues.openings if _ends_with(said, c)), None)
@@ -58,16 +58,9 @@ def _from_the_thought(brief: Brief, said: Transcript, ending: Ending) -> "Handov
     if brief.grammar is None and not brief.tools:
         return Handover(brief, said, ending, None)
     lead_in = brief.script.gap.text + ("" if brief.tools else brief.script.answer.text)
-    handover = Handover(brief, said, ending, _whole(brief, ending.end.text, lead_in))
+    handover = Handover(brief, said, ending, brief.whole(ending.end.text, lead_in))
     handover.lead_in = b"" if brief.grammar is None else lead_in.encode()
     return handover
-
-
-def _whole(brief: Brief, end_marker: str, lead_in: str) -> Whole:
-    answer = None if brief.grammar is None else Compiled(brief.grammar)
-    family = brief.script.family if brief.script else None
-    not_calls = (family.start_marker, *family.answers) if family else ()
-    return Whole(brief.vocabulary.special_ids, end_marker, lead_in, answer, brief.tools, not_calls)
 
 
 def _ends_with(said: Transcript, cue: Cue) -> bool:

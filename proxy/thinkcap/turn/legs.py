@@ -1,13 +1,13 @@
 """The next leg in each phase: how far it may go, and where it has to stop so that we can decide."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from thinkcap.model.families.calls import CallReader
 from thinkcap.turn.brief import Brief
 from thinkcap.turn.phases import Calling, Constrained, Drafting, Opening, Phase, Thinking
 from thinkcap.turn.policy import Probe, Verdict
-from thinkcap.turn.probes import LONGEST_PROBE, PARAGRAPH
+from thinkcap.turn.probes import LONGEST_BOX, stops_for
 from thinkcap.turn.transcript import Transcript
 from thinkcap_backends.grammar.kinds import OpenCall
 from thinkcap_backends.leg import Leg
@@ -61,7 +61,7 @@ class Legs:
             stop += verdict.leeway.stop if verdict.leeway else ()
         ids = self.transcript.ids
         leg = Leg(ids, limit, stop, banned=self._banned, exact=True, stoppable=True)
-        return _pausing(leg, verdict.probe) if verdict.probe else leg
+        return _pausing(leg, verdict.probes)
 
     def _rest_of_draft(self, call: CallReader | None) -> Leg:
         """A call is never cut, but whatever follows it may be thinking again."""
@@ -96,13 +96,15 @@ class Legs:
         return (*self.brief.banned, way_back.ids[0])
 
 
-def _pausing(leg: Leg, probe: Probe) -> Leg:
-    """One leg runs until a probe is due, and the next one to the end of that paragraph."""
-    if probe.after > 0:
-        limit = probe.after
-    else:  # these legs double, in case the model writes no paragraphs
-        limit = max(-probe.after, _USUAL_PARAGRAPH)
-        leg = replace(leg, stop=(*leg.stop, PARAGRAPH))
-    if limit + LONGEST_PROBE >= leg.limit:
+def _pausing(leg: Leg, probes: Sequence[Probe]) -> Leg:
+    """One leg runs until a probe is due, and the next one to a place for it."""
+    limit = leg.limit
+    for probe in probes:
+        if probe.after > 0:
+            limit = min(limit, probe.after)
+        else:  # These legs grow, in case the model writes no such place.
+            limit = min(limit, max(-2 * probe.after, _USUAL_PARAGRAPH))
+            leg = replace(leg, stop=tuple(dict.fromkeys((*leg.stop, *stops_for(probe)))))
+    if limit + LONGEST_BOX >= leg.limit:
         return leg
     return replace(leg, limit=limit, exact=False, horizon=leg.limit)

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from thinkcap.turn.policy import Probe
+from thinkcap_backends.leg import Leg
+
 
 @dataclass(frozen=True)
 class Opening:
@@ -16,10 +19,10 @@ class Thinking:
 
 @dataclass(frozen=True)
 class Probing:
-    """The model has been asked for its answer, on a side branch that the client does not see."""
+    """The model writes on a side branch of its thought, which the client does not see."""
 
-    ids: tuple[int, ...] = ()
-    logprobs: tuple[float, ...] = ()
+    probe: Probe
+    leg: Leg
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum
 from typing import Protocol
 
 from thinkcap.core.events import Finish, Reason
@@ -59,11 +60,32 @@ class ThinkOn:
     """If the model stops thinking now, nudge it to go on."""
 
 
+class ProbeKind(Enum):
+    """What a probe finds out."""
+
+    CLOSING = "closing"
+    """Whether the model would close its thinking, if this sentence ended a line."""
+    TRIAL = "trial"
+    """What it would reply, if the thinking were closed here."""
+    HEADING = "heading"
+    """What it would write under the heading of a final answer."""
+    BOX = "box"
+    """What it would write in a box under that heading."""
+
+    @property
+    def closes(self) -> bool:
+        """Whether the probe rewrites the thought's last token, as the end of the thought."""
+        return self in (ProbeKind.CLOSING, ProbeKind.TRIAL)
+
+
 @dataclass(frozen=True)
 class Probe:
-    """Ask the model for its answer at the first end of a paragraph after this many more tokens."""
+    """Make a probe at the first place for one after this many more tokens."""
 
+    kind: ProbeKind
     after: int
+    limit: int = 0
+    """The most tokens of a trial."""
 
 
 Wish = Cut | Bound | Leeway | ThinkOn | Probe
@@ -71,14 +93,17 @@ Wish = Cut | Bound | Leeway | ThinkOn | Probe
 
 @dataclass(frozen=True)
 class Reading:
-    """What the model wrote in a probe, which has asked it to open a box."""
+    """What the model wrote in a probe."""
 
+    kind: ProbeKind
     pieces: Sequence[str]
     """Without the marker, if it closed its thinking."""
-    logprobs: Sequence[float]
-    closes: bool
-    cost: int
+    logprobs: Sequence[float] = ()
+    closes: bool = False
+    cost: int = 0
     """The tokens that the engine read and made for it."""
+    reply: str | None = None
+    """The calls or the value of a trial that is whole. Equal replies have equal texts."""
 
 
 @dataclass(frozen=True)
@@ -117,7 +142,7 @@ class Verdict:
     leeway: Leeway | None = None
     cut: Reason | None = None
     think_on: bool = False
-    probe: Probe | None = None
+    probes: Sequence[Probe] = ()
 
     @property
     def most(self) -> int:
@@ -139,5 +164,5 @@ def consult(policies: Iterable[Policy], turn: TurnView, cut: Reason | None) -> V
         leeway = replace(leeway, left=min(leeway.left, *(b.left for b in bounds if b.firm)))
     if cut or bound.left <= 0:
         return Verdict(bound, leeway, cut)
-    probe = next((wish for wish in wishes if isinstance(wish, Probe)), None)
-    return Verdict(bound, leeway, think_on=ThinkOn() in wishes, probe=probe)
+    probes = [wish for wish in wishes if isinstance(wish, Probe)]
+    return Verdict(bound, leeway, think_on=ThinkOn() in wishes, probes=probes)

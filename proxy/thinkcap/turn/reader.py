@@ -116,6 +116,14 @@ class Reader:
         opened = (self.call.written, self.call.opener) if self.call else ()
         return Bookmark(self.zone, self.thought_tokens, *opened)
 
+    def fresh(self) -> "Reader":
+        """Another one for the same request, at the end of a thought."""
+        return Reader(self._markers, Zone.THOUGHT, tools=self._tools)
+
+    def forget_line_breaks(self) -> None:
+        """Those that end the thought so far are not going to be part of it."""
+        self._blank = ""
+
     def take(self) -> list[Event]:
         taken, self.events = self.events, []
         return taken

@@ -13,11 +13,11 @@ while the engine stands still, unless the engine can write them itself (`handove
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from thinkcap.core.events import Finish, Reason
 from thinkcap.model.markers import Zone
 from thinkcap.model.script import Insert, Script
-from thinkcap.turn import probes
 from thinkcap.turn.brief import Brief
 from thinkcap.turn.handover import MOST_TOKENS_TO_SETTLE, Handover, hand_over
 from thinkcap.turn.legs import Legs
@@ -37,7 +37,8 @@ from thinkcap.turn.phases import (
     Settling,
     Thinking,
 )
-from thinkcap.turn.policy import Bound, Policy, Verdict, consult
+from thinkcap.turn.policy import Bound, Policy, ProbeKind, Verdict, consult
+from thinkcap.turn.probes import Probes
 from thinkcap.turn.reader import Bookmark, Reader
 from thinkcap.turn.transcript import Transcript
 from thinkcap_backends.leg import Leg
@@ -79,6 +80,7 @@ class Turn:
         self._longest_ending = 0.0
         self._lost_its_grammar = False
         self._legs = Legs(brief, self.transcript)
+        self._probes = brief.script and Probes(brief, brief.script, self.transcript)
         self._watchers = [p for p in brief.policies if type(p).fires is not Policy.fires]
         self._reply_watchers = [p for p in brief.policies if type(p).stops is not Policy.stops]
         self._zone = reader.zone
@@ -199,11 +201,45 @@ class Turn:
         elif self.reader.muted and handover.at_the_answer:
             self._begin_the_answer()
 
-    def receive_probe(self, ids: Iterable[int], logprobs: Iterable[float]) -> None:
-        """The tokens of a leg that is an aside."""
-        probe = self.phase
-        assert isinstance(probe, Probing)
-        self.phase = Probing((*probe.ids, *ids), (*probe.logprobs, *logprobs))
+    def receive_probe(self, ids: Sequence[int], logprobs: Sequence[float] = ()) -> None:
+        """Take all the tokens of a leg that is an aside. If a policy keeps it, the thought ends."""
+        probing, probes, self.phase = self.phase, self._probes, Thinking()
+        assert isinstance(probing, Probing) and probes
+        reading = probes.read(probing.probe, probing.leg, ids, logprobs)
+        if not any(policy.keeps(reading, self.transcript) for policy in self.brief.policies):
+            return
+        if reading.kind is ProbeKind.BOX:
+            self._keep_the_box(ids, probes.script)
+            return
+        script = replace(probes.script, close=probes.close)
+        # The engine has never committed the last token, and holds its rewritten form instead.
+        if self.ids.pop() != script.close.ids[0]:
+            self.reader.forget_line_breaks()
+        self._close("confident", script)
+        if reading.kind is ProbeKind.TRIAL:
+            self._keep_the_reply(ids, probes.script)
+
+    def _keep_the_box(self, ids: Sequence[int], script: Script) -> None:
+        """It stays in the thought, so that the answer follows from it."""
+        self._insert(script.ask, as_thought=True)
+        for token in ids:
+            if not self._ends_turn(token):
+                self._accept(token)
+        if self.reader.zone is Zone.THOUGHT:
+            self._close("confident", script)
+        else:
+            self._note_closing()
+            self.cut_by = "confident"
+            self._open_answer(script)
+
+    def _keep_the_reply(self, ids: Sequence[int], script: Script) -> None:
+        if self.reader.muted:
+            self._begin_the_answer()
+        for token in ids[:-1]:
+            if not self.finish:
+                self._accept(token)
+        if not self.finish:
+            self._end_or_go_on(ids[-1], script)
 
     def _doubt_about(self, token: int) -> Doubt | None:
         if token == self._end_marker and self.reader.zone is Zone.THOUGHT:
@@ -262,6 +298,8 @@ class Turn:
         held, self._held, self.wants_stop = self._held, None, False
         self._handover, self.gives_up_leg = None, False
         prods, reader = self.transcript.prods, self.reader
+        if isinstance(self.phase, Probing):  # It was broken off.
+            self.phase = Thinking()
         self._steer(held)
         # A leg under a grammar is the last, unless it was given up.
         spent = (
@@ -274,10 +312,12 @@ class Turn:
         if reader.muted and not self.may_think:
             self._begin_the_answer()
         verdict = self.review()
-        script = self.brief.script
-        if script and self.phase == Thinking() and probes.is_due(verdict, self.transcript, script):
-            self.phase = Probing()
-            return probes.leg(self.transcript, script, self.brief.banned)
+        if self._probes and verdict.probes:
+            verdict = replace(verdict, probes=list(map(self._probes.affordable, verdict.probes)))
+            for probe in verdict.probes if self.phase == Thinking() else ():
+                if leg := self._probes.leg(probe, verdict.bound.left):
+                    self.phase = Probing(probe, leg)
+                    return leg
         self._doubt = self._doubt_ahead(verdict)
         if self.transcript.prods > prods and not (
             self._doubt or isinstance(self.phase, Constrained)
@@ -311,8 +351,6 @@ class Turn:
             if held:
                 self._end("stop", held.token)
             return
-        if isinstance(self.phase, Probing):
-            self._judge(self.phase, script)
         if held and not self.finish:
             self._resolve(held, script)
         if self.finish:
@@ -330,23 +368,6 @@ class Turn:
             self._nudge(script)
         if self.reader.muted and not self.may_think:
             self._open_answer(script, unless_tools=True)
-
-    def _judge(self, probe: Probing, script: Script) -> None:
-        """A probe that is kept ends the thought, so that the answer follows from it."""
-        reading = probes.reading(probe, script, self.brief.vocabulary)
-        self.phase = Thinking()
-        if not any(policy.keeps(reading, self.transcript) for policy in self.brief.policies):
-            return
-        self._insert(script.ask, as_thought=True)
-        for token in probe.ids:
-            if not self._ends_turn(token):
-                self._accept(token)
-        if self.reader.zone is Zone.THOUGHT:
-            self._close("confident", script)
-        else:
-            self._note_closing()
-            self.cut_by = "confident"
-            self._open_answer(script)
 
     def _resolve(self, held: Held, script: Script) -> None:
         """Keep the held token, or drop it and insert something else."""

@@ -15,12 +15,20 @@ from hypothesis import strategies as st
 from tests.support.cuts import INSERTED
 from tests.support.engines import fetch, wait_for
 from tests.support.paths import STORED
-from tests.support.puppet import ATTENTION
+from tests.support.puppet import ATTENTION, EOS
 from tests.support.rig import QUESTION, settings_from
-from tests.support.scripts import REPLY, WEATHER, becomes_sure, calls_weather, long_thought
+from tests.support.scripts import (
+    CALL,
+    REPLY,
+    WEATHER,
+    becomes_sure,
+    calls_weather,
+    long_thought,
+    would_close,
+)
 from thinkcap.commands.tune.advice import config_lines, recommend
 from thinkcap.commands.tune.questions import Question, read_questions, request_for
-from thinkcap.commands.tune.results import Arm, Auto, RecordedProbe, RecordedThought, Results
+from thinkcap.commands.tune.results import Arm, RecordedProbe, RecordedThought, Results
 from thinkcap.commands.tune.summary import Row, wilson
 from thinkcap_backends.errors import SetupError
 
@@ -145,14 +153,36 @@ def test_results_of_the_first_format_still_open(tmp_path):
     assert path.read_bytes() == (STORED / "results-1.jsonl").read_bytes()
 
 
-def test_the_first_format_becomes_the_second_with_its_next_record(tmp_path):
-    path = shutil.copy(STORED / "results-1.jsonl", tmp_path / "results.jsonl")
+@pytest.mark.parametrize("format", [1, 2, 3])
+def test_stored_results_keep_all_that_they_hold_when_a_record_is_added(tmp_path, format):
+    path = shutil.copy(STORED / f"results-{format}.jsonl", tmp_path / "results.jsonl")
     conditions = {"model": "abc", "seed": 0, "answer-tokens": 2048}
-    results = Results(path, conditions)
-    results.add(RecordedProbe("Q", 2, [5], [-0.5]))
-    results.add(Auto("Q", 1, "W", "42", 1, 9, 0.5, "confident", "stop", 0.99))
-    assert path.read_bytes() == (STORED / "results-2.jsonl").read_bytes()
+    results, lines = Results(path, conditions), path.read_text().splitlines()
+    results.add(RecordedProbe("Q", 1, [7], [], "closing"))
+    header, *records, _ = path.read_text().splitlines()
+    assert (json.loads(header)["format"], records) == (3, lines[1:])
     assert vars(Results(path, conditions)) == vars(results)
+    arm = Arm(1, "W", 0.99)
+    if format > 1:
+        assert results.probes["Q", 2, "box", 0].ids == [5]
+        assert results.results["Q", arm].reply == "42"
+    assert results.is_done("Q", arm) == (format == 3)
+
+
+def test_it_calibrates_the_exit_for_calls_with_no_answers(tune, llama_server, tmp_path):
+    rows = [{"prompt": prompt, "tools": [WEATHER]} for prompt in ("Rain?", "Snow?")]
+    (tmp_path / "questions.csv").write_text("\n".join(map(json.dumps, rows)))
+    rome = [CALL[2], '"Rome"}', CALL[4]]
+    server = llama_server(would_close(6, [*CALL, EOS], [rome], arch=ATTENTION), slots=2)
+    printed, _ = tune(server, "--budgets", "auto").communicate()
+    records = [json.loads(line) for line in (tmp_path / "out/results.jsonl").open()]
+    exits = {
+        (r["confidence"], r["ended_by"], "Rome" in r["reply"])
+        for r in records
+        if r["kind"] == "auto"
+    }
+    assert exits == {(c, "confident", c > 0.99) for c in (0.9, 0.97, 0.993, 0.999)}
+    assert "Calibrated: --confidence 0.993" in printed
 
 
 def test_the_loosest_threshold_that_keeps_the_score_is_recommended():

@@ -3,20 +3,39 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import structlog
 
 from tests.support.cuts import ASKED
 from tests.support.engines import wait_for
-from tests.support.puppet import ATTENTION, HYBRID, SLIDING
-from tests.support.rig import Proxy
-from tests.support.scripts import REPLY, becomes_sure, paragraphs, prompt_opens_thinking
+from tests.support.puppet import ATTENTION, EOS, HYBRID, SLIDING
+from tests.support.rig import QUESTION, Proxy
+from tests.support.scripts import (
+    CALL,
+    NOTE,
+    REPLY,
+    WEATHER,
+    becomes_sure,
+    paragraphs,
+    prompt_opens_thinking,
+    sentences,
+    text,
+    would_close,
+)
 from thinkcap.commands.cli import main
 from thinkcap_backends.engines.llama_server.seat import ServerSeat
 
 REJECTED = len(ASKED) + 6 + 1  # The puppets' tokenizer takes a byte at a time.
+# Until a sliding window is full, llama-server goes back to a checkpoint for any request.
+PAST_THE_WINDOW = [{"role": "user", "content": "Who? " * 30}]
 CAN_PROBE = [
     *((backend, arch) for backend in ("embedded", "current") for arch in (HYBRID, SLIDING)),
     *((backend, ATTENTION) for backend in ("embedded", "current", "b9222")),
 ]
+
+
+def costs_of_rejecting(probes):
+    """Up to six closing probes come first. Then the heading, which the first box finds cached."""
+    return [3 * closings + 1 + REJECTED * (probes - closings - 1) for closings in range(1, 7)]
 
 
 def ask(content):
@@ -26,13 +45,13 @@ def ask(content):
 @pytest.mark.parametrize(("backend", "arch"), CAN_PROBE)
 def test_the_thought_ends_once_the_model_is_sure(serve_on, backend, arch):
     proxy = serve_on(backend, becomes_sure(6000, at=1000, arch=arch), "--budget", "auto")
-    result = proxy.stream(logprobs=True)
+    result = proxy.stream(messages=PAST_THE_WINDOW, logprobs=True)
     report, length = result.report, result.thinking - 2
     assert (report["ended_by"], result.answer) == ("confident", REPLY)
     assert 1000 < length < 2000
     assert result.thought == "".join(paragraphs(length)) + ASKED + "{42}"
-    assert report["probes"] > 1
-    assert report["probe_tokens"] == (report["probes"] - 1) * REJECTED + len(ASKED) + 4
+    assert report["probes"] > 2
+    assert report["probe_tokens"] - len(ASKED) - 4 in costs_of_rejecting(report["probes"] - 1)
     assert result.usage.completion_tokens == 1 + length + len(ASKED) + 3 + 1 + 5
     assert not {"reread", "warning"} & report.keys()
     metrics = proxy.get("/metrics").text
@@ -63,9 +82,76 @@ def test_rejected_probes_cost_their_own_tokens_and_the_next_turn_nothing(serve_o
     assert probed["choices"] == plain["choices"]
     assert probed["usage"] == plain["usage"]
     assert probes >= least
-    assert probed["thinkcap"]["probe_tokens"] == probes * REJECTED < 0.05 * length
+    assert probed["thinkcap"]["probe_tokens"] in costs_of_rejecting(probes)
+    assert probed["thinkcap"]["probe_tokens"] < 0.15 * length
     assert reads[0] - plain_reads[0] <= probes * (len(ASKED) + 4)
     assert reads[1:] == plain_reads[1:]
+
+
+@pytest.mark.parametrize(("backend", "arch"), CAN_PROBE)
+def test_a_thought_ends_where_the_model_would_close_it(serve_on, backend, arch):
+    proxy = serve_on(backend, would_close(0, arch=arch), "--budget", "auto")
+    result = proxy.stream(messages=PAST_THE_WINDOW)
+    assert (result.report["ended_by"], result.answer) == ("confident", REPLY)
+    assert (result.thought, result.thinking) == ("So" + text(sentences(2)[1:]), 80)
+    assert not {"reread", "warning"} & result.report.keys()
+
+
+@pytest.mark.parametrize(("backend", "arch"), CAN_PROBE)
+def test_a_call_that_has_settled_is_written_once_more_and_stays_cached(serve_on, backend, arch):
+    proxy = serve_on(backend, would_close(0, [*CALL, EOS], arch=arch), "--budget", "auto")
+    reply = proxy.chat(tools=[WEATHER], logprobs=True).json
+    (choice,), report, usage = reply["choices"], reply["thinkcap"], reply["usage"]
+    (call,), thinking = (
+        choice["message"]["tool_calls"],
+        usage["completion_tokens_details"]["reasoning_tokens"],
+    )
+    assert (report["ended_by"], report["probes"]) == ("confident", 3)
+    assert call["function"] == {"name": "weather", "arguments": '{"city": "Oslo"}'}
+    assert reply["timings"]["predicted_n"] == 1 + thinking + 1 + 2 * (len(CALL) + 1)
+    assert "Oslo" in "".join(entry["token"] for entry in choice["logprobs"]["content"])
+    assert not {"reread", "warning"} & report.keys()
+    result = {"role": "tool", "tool_call_id": call["id"], "content": "Rain"}
+    following = proxy.chat(messages=[*QUESTION, choice["message"], result], tools=[WEATHER]).json
+    assert following["timings"]["cache_n"] >= usage["total_tokens"] - 1
+
+
+@pytest.mark.parametrize(("backend", "arch"), CAN_PROBE)
+def test_a_call_that_has_changed_is_not_kept_and_nothing_is_read_again(serve_on, backend, arch):
+    script = would_close(4, [*CALL, EOS], [[CALL[2], '"Rome"}', CALL[4]]], arch=arch)
+    result = serve_on(backend, script).stream("auto", tools=[WEATHER])
+    assert result.thinking > 200
+    assert result.calls == [("weather", '{"city": "Rome"}')]
+    assert (result.report["probes"] >= 3, result.report.get("reread")) == (True, None)
+
+
+@pytest.mark.parametrize("backend", ["embedded", "current"])
+def test_a_kept_value_is_held_to_its_schema_like_any_other(serve_on, backend):
+    script = would_close(0, ['{"note": ', '"hi"}', EOS], arch=ATTENTION)
+    proxy = serve_on(backend, script, "--budget", "auto")
+
+    def asking(schema):
+        return {
+            "response_format": {
+                "type": "json_schema",
+                "json_schema": {"name": "n", "schema": schema},
+            }
+        }
+
+    result = proxy.ask(**asking(NOTE))
+    assert (result.report["ended_by"], result.answer) == ("confident", '{"note": "hi"}')
+    unmet = NOTE | {"not": {"required": ["note"]}}
+    assert proxy.chat(**asking(unmet)).json["error"]["code"] == "invalid_reply"
+
+
+def test_the_limit_holds_where_there_is_no_probe_and_the_log_says_why_once(serve_on):
+    proxy = serve_on("b9222", becomes_sure(1000), "--budget", "auto", "--auto-limit", 300)
+    with structlog.testing.capture_logs() as lines:
+        results = [proxy.ask(), proxy.ask()]
+        wait_for(lambda: sum(line["event"] == "turn" for line in lines) == 2)
+    assert {(r.thinking, r.report["ended_by"]) for r in results} == {(300, "budget")}
+    (told,) = (line for line in lines if "no probes" in line["event"])
+    assert "checkpoint" in told["cause"]
 
 
 @pytest.mark.parametrize(
@@ -89,7 +175,8 @@ def test_made_up_probabilities_end_no_thought(serve_on, monkeypatch):
 
     monkeypatch.setattr(ServerSeat, "generate", calling_every_token_certain)
     result = serve_on("current", becomes_sure(2000, at=10)).ask("auto")
-    assert (result.report["ended_by"], result.report["probes"]) == ("model", 1)
+    assert result.report["ended_by"] == "model"
+    assert result.report["probe_tokens"] < 2 * REJECTED
     assert "makes up the probabilities" in result.report["warning"]
 
 
@@ -133,6 +220,7 @@ def test_native_mode_says_that_it_makes_no_probe(serve_one):
 def test_a_seeded_request_repeats(serve_on, backend):
     script = prompt_opens_thinking()
     script["chains"][0][1:-2] = paragraphs(400)
+    script["chains"].append(["\n", "\\boxed"])
     proxy = serve_on(backend, script, "--confidence", "true")
     only_words = dict.fromkeys(map(str, range(269)), False)
     fields = {"temperature": 1000, "top_k": 0, "logit_bias": only_words, "max_tokens": 2700}

@@ -103,8 +103,10 @@ class Cache:
             self._clear()
 
     def _mark_way_back(self, leg: Leg) -> None:
-        """A probe's checkpoint lasts for one leg, so it need not push out any other."""
+        """A probe's checkpoint lasts until the thought goes on, so it pushes out no other."""
         current, memory = self._current, self._memory
+        if leg.aside and not leg.opens and self._before_probe is not None:
+            return  # This one may go on from the last, but the way back is the same.
         if (spent := self._before_probe) is not None:
             current.checkpoints = {at: s for at, s in current.checkpoints.items() if s is not spent}
             self._before_probe = None

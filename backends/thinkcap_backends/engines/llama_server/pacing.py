@@ -61,7 +61,7 @@ class Pacing:
     @property
     def probes(self) -> float:
         """How many the turn can still afford, and yet reach its limit afterwards."""
-        return max(self.spare - self.for_later_turns - _LAST_RESORT, 0) / _FOR_A_PROBE
+        return max(self.spare - max(self.for_later_turns, _LAST_RESORT), 0) / _FOR_A_PROBE
 
     def length(self, leg: Leg, made: int, hurried: int | None, *, crowded: bool) -> int:
         """For a leg that follows `made` tokens. `hurried` is the length that a live cut wants."""

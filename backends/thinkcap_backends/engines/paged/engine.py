@@ -63,6 +63,7 @@ class PagedEngine(Engine):
         )
         super().__init__(card, layout.slots)
         self.http, self.model, self.layout = http, model, layout
+        self.block = layout.block
         self.routes = Routes(layout.ranks)
         self.adapter: str | None = None
         self.why_no_probes = None

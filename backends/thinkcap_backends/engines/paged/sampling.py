@@ -18,8 +18,6 @@ def translated(leg: Leg, encode: Callable[[str], Sequence[int]]) -> Json:
     fields = {name: given[name] for name in _SAME if name in given}
     if "repeat_penalty" in given:
         fields["repetition_penalty"] = given["repeat_penalty"]
-    if leg.aside:  # The model's own default would bend a probe away from an answer that it gave.
-        fields |= {"repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
     # llama.cpp takes a value that is out of range to mean the nearest one in range.
     if fields.get("top_k", 1) <= 0:
         fields["top_k"] = -1

@@ -91,12 +91,12 @@ async def tune(
 
     questions = [replace(q, prompt=results.spelling(q.prompt)) for q in questions]
     prompts = list(dict.fromkeys(question.prompt for question in questions))
-    done = sum((prompt, arm) in results.results for prompt in prompts for arm in arms)
+    done = sum(results.is_done(prompt, arm) for prompt in prompts for arm in arms)
     with tqdm(total=len(prompts) * len(arms), initial=done, unit="answer") as bar:
         await Sweep(service, plan, results, bar.update).run(prompts, slots)
 
     scorer = load_scorer(arguments.scorer) if arguments.scorer else None
-    probed = any(prompt in prompts for prompt, _ in results.probes)
+    probed = any(prompt in prompts for prompt, *_ in results.probes)
     marks = mark_all(questions, [a for a in arms if probed or not a.confidence], results, scorer)
     write_marks(marks, arguments.out / "scores.jsonl")
     rows = rows_of(marks, questions, results)
@@ -125,9 +125,7 @@ def _about_exits(rows: Sequence[Row], why_no_probes: str | None) -> str:
     if why_no_probes:
         return f"auto was not tried, because {why_no_probes}."
     if not any(row.arm.confidence for row in rows):
-        return (
-            "auto made no probe: that takes a longer thought in paragraphs, and no tools or schema."
-        )
+        return "auto made no probe: that takes a thought of a few sentences."
     if row := calibrated(rows):
         return (
             f"Calibrated: --confidence {row.arm.confidence}, which ended {row.cut} thoughts early."

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from thinkcap.commands.tune.questions import Question
 from thinkcap.commands.tune.results import Arm, Results
-from thinkcap.commands.tune.scoring import Mark, answer_in, mark
+from thinkcap.commands.tune.scoring import Mark, answer_in, has_an_answer, mark
 from thinkcap_backends.errors import SetupError
 from thinkcap_backends.leg import Json
 
@@ -48,7 +48,9 @@ def mark_all(
         same = Mark(expected, True) if reply == reference else None
         return question, expected, same or mark(reply, expected, question.asked)
 
-    scored = questions if scorer else answered or questions
+    # Two pieces of prose always differ, which would count against every cut.
+    comparable = [q for q in questions if has_an_answer(results.results[q.prompt, longest].reply)]
+    scored = questions if scorer else answered or comparable or questions
     return {arm: [judged(question, arm) for question in scored] for arm in arms}
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from thinkcap_backends.errors import SetupError
 from thinkcap_backends.leg import Json
 
-FORMAT = 2
-"""Format 1 had no `probe` and no `auto` lines, and is otherwise the same."""
+FORMAT = 3
+"""Format 1 had no `probe` and no `auto` lines, and format 2 lacked their fields with defaults."""
 
 
 @dataclass(frozen=True, order=True)
@@ -34,12 +34,16 @@ class RecordedThought:
 
 @dataclass(frozen=True)
 class RecordedProbe:
-    """What the model answered after the first `at` ids of a thought, for every threshold to use."""
+    """What the model wrote after the first `at` ids of a thought, for every threshold to use."""
 
     question: str
     at: int
     ids: list[int]
     logprobs: list[float]
+    asked: str = "box"
+    """The kind of probe."""
+    limit: int = 0
+    """The most tokens of a trial."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,8 @@ class Auto(Result):
     """The same in an arm that ends early. Its total has the tokens of rejected probes too."""
 
     confidence: float
+    all_exits: bool = False
+    """Otherwise only boxed answers were tried, and the sweep makes it again."""
 
     @property
     def arm(self) -> Arm:
@@ -88,7 +94,7 @@ class Results:
         """`conditions` are those under which earlier results can be mixed with new ones."""
         self.path = path
         self.thoughts: dict[str, RecordedThought] = {}
-        self.probes: dict[tuple[str, int], RecordedProbe] = {}
+        self.probes: dict[tuple[str, int, str, int], RecordedProbe] = {}
         self.results: dict[tuple[str, Arm], Result] = {}
         header = {"kind": "sweep", "format": FORMAT, **conditions}
         data = path.read_bytes() if path.exists() else b""
@@ -98,7 +104,7 @@ class Results:
             stored = records[0] if records else header
             for record in records[1:]:
                 self._keep(_KINDS[record.pop("kind")](**record))
-            self._outdated = stored | {"format": FORMAT} if stored.get("format") == 1 else None
+            self._outdated = stored | {"format": FORMAT} if stored.get("format") in (1, 2) else None
             stored = self._outdated or stored
             differing = [name for name, value in header.items() if stored.get(name) != value]
         except (ValueError, TypeError, KeyError, AttributeError) as error:
@@ -109,6 +115,10 @@ class Results:
             file.truncate(len(whole))
         if not records:
             self._write(header)
+
+    def is_done(self, question: str, arm: Arm) -> bool:
+        known = self.results.get((question, arm))
+        return known.all_exits if isinstance(known, Auto) else known is not None
 
     def spelling(self, question: str) -> str:
         """The question as it is stored. Version 0.1.0 stored half an emoji as a question mark."""
@@ -137,7 +147,7 @@ class Results:
         if isinstance(record, RecordedThought):
             self.thoughts[record.question] = record
         elif isinstance(record, RecordedProbe):
-            self.probes[record.question, record.at] = record
+            self.probes[record.question, record.at, record.asked, record.limit] = record
         else:
             self.results[record.question, record.arm] = record
 

@@ -61,6 +61,11 @@ def answer_in(reply: str, question: str = "") -> str:
     return maths.value_in(final, question, stated=stated) or final
 
 
+def has_an_answer(reply: str) -> bool:
+    """Whether it is JSON or calls, states an answer, or is a single line."""
+    return structures.is_all_of(reply) or bool(_marked(reply)) or "\n" not in reply.strip()
+
+
 def _marked(reply: str) -> str | None:
     if boxes := list(_BOX.finditer(reply)):
         inside, depth = reply[boxes[-1].end() :], 1

@@ -22,13 +22,13 @@ from thinkcap.dialects.reply import Reply
 from thinkcap.model.markers import Zone
 from thinkcap.runtime.driver import Driver
 from thinkcap.runtime.ledger import Ledger
-from thinkcap.runtime.probe import probe
+from thinkcap.runtime.probe import probe, true_logprobs
 from thinkcap.runtime.service import Service
 from thinkcap.turn.limits import Limits
-from thinkcap.turn.probes import PARAGRAPH
+from thinkcap.turn.phases import Probing
+from thinkcap.turn.probes import SENTENCE_END
 from thinkcap.turn.transitions import Turn
 from thinkcap_backends.errors import SetupError
-from thinkcap_backends.leg import Leg
 from thinkcap_backends.pool.lease import Lease
 
 
@@ -74,7 +74,7 @@ class Sweep:
         # Longest first, so that each arm finds its part of the thought in the engine's cache.
         # Probes come last, because going back to the first of them drops the rest from the cache.
         for arm in sorted(self._plan.arms, key=lambda a: (not a.confidence, a), reverse=True):
-            if (question, arm) in results.results:
+            if results.is_done(question, arm):
                 continue
             if arm.confidence:
                 results.add(await self._exit_early(question, arm, lease))
@@ -111,19 +111,19 @@ class Sweep:
             if turn.cut_by or turn.thought_tokens >= turn.limits.thinking:
                 break
             turn.receive([token])
-            at_rest = turn.reader.recent_thought.endswith(PARAGRAPH)
-            if at_rest and (leg := turn.next_leg()) and leg.aside:
-                known = results.probes.get((question, at))
-                made = known or await self._probe(question, at, leg, request, lease)
+            while SENTENCE_END.search(turn.reader.recent_thought):
+                leg, probing = turn.next_leg(), turn.phase
+                if not (leg and isinstance(probing, Probing)):
+                    break
+                made = await self._probe(question, at, probing, request, lease)
                 cost = len(leg.ids) - len(turn.ids) + len(made.ids) + 1
                 turn.receive_probe(made.ids, made.logprobs)
-                turn.next_leg()
                 rejected_tokens += 0 if turn.cut_by else cost
         if turn.cut_by != "confident":
             plain = results.results[question, replace(arm, confidence=0)]
             return _with_probes(plain, rejected_tokens, arm)
         for other in self._plan.arms:
-            same = results.results.get((question, other))
+            same = results.is_done(question, other) and results.results[question, other]
             if same and (same.ended_by, same.thinking_tokens) == (turn.cut_by, turn.thought_tokens):
                 return _with_probes(same, 0, arm)
         recorder = _Recorder(turn, None)
@@ -132,12 +132,17 @@ class Sweep:
         return _with_probes(recorder.result(question, arm), rejected_tokens, arm)
 
     async def _probe(
-        self, question: str, at: int, leg: Leg, request: Request, lease: Lease
+        self, question: str, at: int, probing: Probing, request: Request, lease: Lease
     ) -> RecordedProbe:
-        async with lease.seat(leg.ids) as seat:
-            ids, logprobs = await probe(seat, replace(leg, opens=True), request.sampling)
-        self._results.add(made := RecordedProbe(question, at, ids, logprobs or []))
-        return made
+        kind, limit = probing.probe.kind, probing.probe.limit
+        if known := self._results.probes.get((question, at, kind.value, limit)):
+            return known
+        sampling = {**request.sampling, "seed": seeds.derived(request.sampling["seed"], at)}
+        async with lease.seat(probing.leg.ids) as seat:
+            made = await probe(seat, replace(probing.leg, opens=True), kind, sampling)
+        record = RecordedProbe(question, at, made.ids, true_logprobs(made) or [], kind.value, limit)
+        self._results.add(record)
+        return record
 
     async def _begin(
         self, question: str, arm: Arm, thought: RecordedThought | None, lease: Lease
@@ -169,7 +174,7 @@ class Sweep:
 
 def _with_probes(result: Result, rejected_tokens: int, arm: Arm) -> Auto:
     fields = vars(replace(result, total_tokens=result.total_tokens + rejected_tokens))
-    fields.update(confidence=arm.confidence)
+    fields.update(confidence=arm.confidence, all_exits=True)
     return Auto(**fields)
 
 

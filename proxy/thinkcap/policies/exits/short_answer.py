@@ -1,8 +1,10 @@
-"""Ends a thought when the model is sure of a short answer. docs/auto.md has the evidence."""
+"""Ends a thought when the model is sure of a short answer, as in mathematics."""
 
 import math
 
-from thinkcap.turn.policy import Policy, Probe, Reading, TurnView
+from thinkcap.policies.exits.closing import Closing
+from thinkcap.policies.exits.spacing import probe_at, spread
+from thinkcap.turn.policy import Policy, Probe, ProbeKind, Reading, TurnView
 from thinkcap_backends.text.vocabulary import Vocabulary
 
 GAP = 256
@@ -17,7 +19,6 @@ EASING = 2
 """Each time in a row that the same answer comes, so many times more doubt is allowed."""
 MOST_EASINGS = 3
 _FENCE = b"```"
-_HORIZON = 16_384  # tokens over which scarce probes are spread
 
 
 class ExitRule:
@@ -43,29 +44,40 @@ class ExitRule:
         return closes and doubt < allowed
 
 
-class Confidence(Policy):
-    """Has the model asked for its answer now and then, unless it has begun to write code."""
+class ShortAnswer(Policy):
+    """Asks for a boxed answer now and then, if the model would give one by itself.
 
-    def __init__(self, threshold: float, vocabulary: Vocabulary) -> None:
+    A model can be sure that a sum is 1060 though it was asked for the program that finds it. So it
+    is first given only the heading of a final answer. Unless it boxes that, `otherwise` decides.
+    """
+
+    def __init__(self, threshold: float, otherwise: Closing, vocabulary: Vocabulary) -> None:
         self._rule = ExitRule(threshold)
         self._due = self._rule.due
+        self._otherwise = otherwise
         self._pieces = vocabulary.pieces
-        self._writes_code = False
+        self._boxes: bool | None = None
+        """None until the heading has been tried."""
 
     def fires(self, token: int, now: float) -> bool:
-        self._writes_code = self._writes_code or _FENCE in self._pieces[token]
+        if _FENCE in self._pieces[token]:
+            self._boxes = False
         return False
 
     def review(self, turn: TurnView) -> Probe | None:
-        after = max(self._due, turn.limits.floor) - turn.thought_tokens
-        return Probe(after) if turn.spare_probes > 0 and not self._writes_code else None
+        if self._boxes:
+            return probe_at(self._due, ProbeKind.BOX, turn)
+        if self._boxes is None and turn.thought_tokens >= self._due:
+            return probe_at(self._due, ProbeKind.HEADING, turn)
+        return self._otherwise.review(turn)
 
     def keeps(self, reading: Reading, turn: TurnView) -> bool:
-        length, horizon = turn.thought_tokens, min(turn.limits.thinking, _HORIZON)
-        kept = self._rule.keeps(reading, length)
-        # Where probes are scarce, each one comes later than the last by the same factor.
-        spread = length * (horizon / length) ** (1 / max(turn.spare_probes, 1))
-        self._due = max(self._rule.due, int(spread))
+        if reading.kind is ProbeKind.HEADING:
+            self._boxes = "\\boxed" in "".join(reading.pieces)
+        if reading.kind is not ProbeKind.BOX:
+            return not self._boxes and self._otherwise.keeps(reading, turn)
+        kept = self._rule.keeps(reading, turn.thought_tokens)
+        self._due = spread(self._rule.due, turn)
         return kept
 
 

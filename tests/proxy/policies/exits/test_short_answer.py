@@ -1,4 +1,4 @@
-"""The early exit, as the turn and its rule see it."""
+"""The exit for a boxed answer, as the turn and its rule see it."""
 
 import math
 
@@ -6,40 +6,31 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support import probing
 from tests.support.cuts import ASKED
+from tests.support.probing import UNSURE
 from tests.support.puppet import EOS
 from tests.support.rig import QUESTION, settings_from
-from tests.support.scripts import WEATHER, paragraphs, words
+from tests.support.scripts import paragraphs, words
 from tests.support.toy import toy, toy_for
 from thinkcap.config.settings import DEFAULT_CONFIDENCE
 from thinkcap.config.terms import terms_for
 from thinkcap.dialects import chat
 from thinkcap.model.families.detect import detect
-from thinkcap.policies.confidence import ExitRule
-from thinkcap.turn.policy import Reading
+from thinkcap.policies.exits.short_answer import ExitRule
+from thinkcap.turn.policy import ProbeKind, Reading
+from thinkcap.turn.probes import LONGEST_BOX
 from thinkcap_backends.errors import Rejected, SetupError
 
 SURE = ("{", "42", "}\n", "</think>")
-UNSURE = ("{", "42", "}\n\n")
 
 
-def think(stage, thought, probes, after=("Done", EOS)):
-    """Plays the thought, and gives each probe the next reply. Returns where the probes were."""
-    pieces, replies, places = iter(thought), iter(probes), []
-    while stage.next() is not None and stage.leg:
-        if stage.leg.aside:
-            places.append(stage.turn.thought_tokens)
-            stage.answers_probe(*next(replies, UNSURE))
-            continue
-        if stage.turn.cut_by and after:
-            pieces, after = iter(after), None
-        for piece in stage.bounded(pieces):
-            stage.says(piece)
-    return places
+def think(stage, thought, boxes, after=("Done", EOS), **replies):
+    return probing.think(stage, thought, after, box=boxes, **replies)["box"]
 
 
 def whole(count):
-    return ["<think>", *paragraphs(count), "</think>", "Fine", EOS]
+    return probing.whole(paragraphs(count))
 
 
 def test_a_kept_probe_ends_the_thought_and_a_rejected_one_leaves_no_trace():
@@ -78,7 +69,7 @@ def test_a_probe_that_ends_the_turn_is_kept_and_an_answer_still_follows():
 
 
 def reading(answer, probability):
-    return Reading(["{", answer, "}\n"], [0, math.log(probability), 0], True, 12)
+    return Reading(ProbeKind.BOX, ["{", answer, "}\n"], [0, math.log(probability), 0], True, 12)
 
 
 def test_an_answer_that_keeps_coming_may_be_less_sure():
@@ -92,7 +83,7 @@ def test_an_answer_that_keeps_coming_may_be_less_sure():
 
 
 def test_hesitating_to_close_counts_only_in_a_longer_thought():
-    hesitant = Reading(["{", "1", "}\n"], [0, 0, math.log(0.7)], True, 12)
+    hesitant = Reading(ProbeKind.BOX, ["{", "1", "}\n"], [0, 0, math.log(0.7)], True, 12)
     assert [ExitRule(0.99).keeps(hesitant, length) for length in (500, 5000)] == [True, False]
 
 
@@ -119,14 +110,15 @@ def test_a_thought_without_paragraphs_takes_few_legs_and_no_probe():
 
 
 def test_scarce_probes_are_spread_over_a_long_thought():
-    stage, pieces, places = toy().turn("auto"), iter(whole(20_000)), []
-    while stage.turn.allow(6 - len(places)) or (stage.next() is not None and stage.leg):
+    stage, pieces, places = toy().turn("auto"), iter(whole(20_000)), set()
+    while stage.turn.allow(10 - len(places)) or (stage.next() is not None and stage.leg):
         if stage.leg.aside:
-            places.append(stage.turn.thought_tokens)
-            stage.answers_probe(*UNSURE)
+            places.add(stage.turn.thought_tokens)
+            is_a_box = stage.turn.phase.probe.kind is ProbeKind.BOX
+            stage.answers_probe(*(UNSURE if is_a_box else ["\\boxed"]))
         else:
             stage.says(*stage.bounded(pieces))
-    assert (len(places), places[0], places[-1] > 10_000) == (6, 280, True)
+    assert (len(places), min(places), max(places) > 10_000) == (10, 40, True)
 
 
 def test_no_probe_comes_before_the_floor():
@@ -140,7 +132,7 @@ def test_a_cut_during_a_probe_takes_effect_after_it():
         stage.says(*stage.bounded(pieces))
     assert stage.turn.may_think
     stage.turn.cut("request")
-    stage.answers_probe(*UNSURE)
+    stage.answers_probe("\\boxed")
     assert (stage.next(), stage.turn.ended_by) == ("\n\nTime.\n</think>\n\n", "request")
 
 
@@ -171,12 +163,11 @@ def test_every_family_exits(templates):
         engine = toy_for(template)
         stage = engine.turn("auto", chat_template_kwargs={"enable_thinking": True})
         family, pieces = engine.profile.family, engine.card.vocabulary.pieces
-        start, end = (
-            [pieces[token] for token in engine.encode(marker)]
-            for marker in (family.start_marker, family.end_marker)
-        )
+        start = [pieces[token] for token in engine.encode(family.start_marker)]
         opened = stage.turn.phase.__class__.__name__ == "Thinking"
         thought = [*([] if opened else start), *paragraphs(400)]
+        end = [pieces[token] for token in engine.encode(family.end_marker)]
+        end = end if len(end) < LONGEST_BOX else [family.end_marker]  # The toy spells it in bytes.
         think(stage, thought, [("{42}", *end)], after=("Done", "<end of turn>"))
         assert (family.name, stage.turn.ended_by, stage.answer) == (
             family.name,
@@ -187,42 +178,24 @@ def test_every_family_exits(templates):
 
 
 @pytest.mark.parametrize(
-    "fields",
+    ("heading", "boxes"),
     [
-        {"tools": [WEATHER]},
-        {"response_format": {"type": "json_object"}},
-        {"grammar": 'root ::= "Fine"'},
-        *(
-            {"messages": [{"role": "user", "content": task}]}
-            for task in (
-                "Write a function that sums the primes below 100.",
-                "What does this print?\n```\nprint(1)\n```",
-                "I am five. Could you explain what 0.999... is?",
-                "What is 6 times 7? Give me a short poem about it.",
-                "Let n be odd. Prove that n + 1 is even.",
-                "Why is 91 no prime?",
-                "Sum of 1 to 10 in C++",
-            )
-        ),
+        (("\\boxed",), [280]),
+        (("Ann writes", " $\\", "boxed"), [280]),
+        (("```", "python\n\n"), []),
+        (("Liebe", " Anna,\n\n"), []),
+        (("The", " boxed"), []),
     ],
 )
-def test_a_reply_of_another_shape_gets_no_probe_and_says_so(fields):
-    stage = toy().turn("auto", **fields)
-    assert think(stage, whole(2000), [SURE]) == []
-    assert "cannot end early" in toy().setup.warning
+def test_only_a_model_that_would_box_its_answer_is_asked_for_a_box(heading, boxes):
+    assert think(toy().turn("auto"), whole(2000), [SURE], heading=[heading]) == boxes
 
 
-@pytest.mark.parametrize(
-    "task",
-    [
-        "What is half of a third? Write your answer as a fraction, and explain your reasoning.",
-        "The function f doubles. What is f(2)? Please reason step by step.",
-        "Ann can write 3 letters a day. How many does she write in a week?",
-    ],
-)
-def test_a_question_with_a_short_answer_is_probed(task):
-    stage = toy().turn("auto", messages=[{"role": "user", "content": task}])
-    assert (think(stage, whole(2000), [SURE]), toy().setup.warning) == ([280], None)
+def test_once_it_boxes_only_the_box_decides():
+    stage = toy().turn("auto", thinkcap={"loop": False})
+    closing = [probing.GOES_ON] * 6 + [probing.CLOSES] * 99
+    think(stage, probing.whole(probing.sentences(900)), [], closing=closing)
+    assert stage.turn.ended_by == "model"
 
 
 def test_a_thought_that_writes_code_is_left_alone():
@@ -235,14 +208,18 @@ def test_a_thought_that_writes_code_is_left_alone():
     ("flags", "fields", "budget", "threshold"),
     [
         ("", {}, None, None),
-        ("--budget AUTO", {}, None, DEFAULT_CONFIDENCE),
+        ("--budget AUTO", {}, 32_768, DEFAULT_CONFIDENCE),
         ("--budget auto --max-budget 900 --confidence 0.9", {}, 900, 0.9),
-        ("--budget auto --confidence False", {}, None, None),
+        ("--budget auto --confidence False", {}, 32_768, None),
         ("--budget auto", {"thinking_budget": 500}, 500, None),
         ("--budget auto", {"reasoning_effort": "low"}, 1024, None),
-        ("--budget auto", {"thinkcap": {"confidence": False}}, None, None),
-        ("--budget 100", {"thinking": {"budget_tokens": " Auto"}}, None, DEFAULT_CONFIDENCE),
-        ("--confidence false", {"reasoning_budget": "auto"}, None, DEFAULT_CONFIDENCE),
+        ("--budget auto", {"thinkcap": {"confidence": False}}, 32_768, None),
+        ("--budget auto --auto-limit 900", {}, 900, DEFAULT_CONFIDENCE),
+        ("--budget auto --auto-limit 900", {"thinking_budget": 5000}, 5000, None),
+        ("--budget 5000 --auto-limit 900 --confidence 0.9", {}, 5000, 0.9),
+        ("--budget auto --max-budget 50000", {}, 32_768, DEFAULT_CONFIDENCE),
+        ("--budget 100", {"thinking": {"budget_tokens": " Auto"}}, 32_768, DEFAULT_CONFIDENCE),
+        ("--confidence false", {"reasoning_budget": "auto"}, 32_768, DEFAULT_CONFIDENCE),
         ("--confidence 0.9", {"reasoning_budget": 500}, 500, 0.9),
         ("--confidence 0.9", {"thinkcap": {"confidence": True}}, None, 0.9),
         ("--confidence true", {"thinkcap": {"confidence": "0.5"}}, None, 0.5),

@@ -1,0 +1,1 @@
+"""The policies of `auto`, which end a thought when it is done. docs/auto.md has the evidence."""
