@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 from bench.recording import tasks
-from bench.recording.model import BLOCK, Branch, Model
+from bench.recording.model import Branch, Model
 from bench.recording.sampling import Grammar, choose, vocabulary_of
 from tests.support.rig import settings_from
 from thinkcap.commands.engines import open_service, prepare
@@ -28,11 +28,11 @@ from thinkcap.policies.grace import at_an_end
 from thinkcap.turn.probes import LONGEST_HEADING
 from thinkcap_backends.grammar.kinds import Whole
 
-ROWS = 256
-"""A batch with fewer takes on another task."""
-LONGEST_THOUGHT = {"code": 2048, "long tools": 1024, "long episodes": 1024}
+ROWS, JOBS = 256, 200
+"""A batch with fewer of both takes on another job. Each holds up to 150 MB of cache."""
+LONGEST_THOUGHT = {"code": 2048, "long tools": 1024}
 USUAL_LONGEST_THOUGHT = 1536
-LONGEST_REPLY, LONGEST_CALL, LONGEST_OPENING = 768, 160, 24
+LONGEST_REPLY, LONGEST_CALL, LONGEST_OPENING = 768, 64, 24
 START = 2
 """The place of the trial with no thinking, where a blank line stands in for the first token."""
 NEAR_CLOSING = -1
@@ -110,7 +110,7 @@ class Recorder:
                         "next": following.logprobs[following.likeliest[0]].item(),
                     }
                     if is_due := at >= due:
-                        due = max(at + 32, at * 1.4) if "tools" in task else max(64, 2 * at)
+                        due = max(64, 2 * at)
                     branches.create_task(self._probe(task, record, trunk, at, is_due))
                     if at >= longest:
                         break
@@ -129,10 +129,12 @@ class Recorder:
 
     async def complete(self, task, kind, at):
         """Make a probe of this kind, in full, in a thought that has been recorded."""
-        record, (trunk, _) = self.load(task), self._trunk(task)
+        record = self.load(task)
+        shared = len(task["prompt_ids"]) - len(record["prompt"])
+        assert task["prompt_ids"] == self._system.ids[:shared] + record["prompt"]
+        trunk = Branch(1, self._system, shared)
         length = len(record["prompt"]) + at
-        saved = np.load(self._out / f"{task['id']}.npy", mmap_mode="r")[:, : length // BLOCK + 1]
-        trunk.cache[:, : saved.shape[1]] = saved
+        trunk.cache = np.load(self._out / f"{task['id']}.npy", mmap_mode="r")
         fork, ids = Branch(LONGEST_REPLY + 8, trunk, length - 1), record["ids"][:at]
         if kind == "trials":
             closing = [*self._swapped(ids), self._end_marker]
@@ -173,9 +175,11 @@ class Recorder:
         rival = next(token for token in following.likeliest if token != self._end_marker)
         close = following.logprobs[self._end_marker].item()
         record["ends"][at] |= {"close": close, "rival": following.logprobs[rival].item()}
-        near = sum(end.get("close", -99) > NEAR_CLOSING for end in record["ends"].values())
+        near = sum(
+            end.get("close", -99) > NEAR_CLOSING for n, end in record["ends"].items() if n > 128
+        )
         is_last = len(record["ids"]) == at and record.get("finished")
-        if not is_last and (is_due or ("tools" in task and close > NEAR_CLOSING and near <= 3)):
+        if not is_last and (is_due or ("tools" in task and close > NEAR_CLOSING and 0 < near <= 3)):
             trial = await self._reply(task, fork, [self._end_marker], at, in_full=at == START)
             record["trials"][at] = trial
 
@@ -226,14 +230,14 @@ async def main(data, gguf, weights, out):
     vocabulary, script = await with_prompts(gguf, all_tasks)
     model = Model(weights)
     recorder = Recorder(model, gguf, vocabulary, script, out)
-    system = common_start([task["prompt_ids"] for task in all_tasks if "tools" in task])
+    system = common_start([task["prompt_ids"] for task in all_tasks if task["kind"] == "episodes"])
     running = {asyncio.create_task(recorder.read_the_system_prompt(system))}
     jobs, start = work(recorder, all_tasks, out), time.monotonic()
     await settle()
     while running:
         model.step()
         await settle()
-        while model.rows < ROWS and (job := next(jobs)):
+        while model.rows < ROWS and len(running) < JOBS and (job := next(jobs)):
             running.add(asyncio.create_task(job))
             await settle()
         for job in [job for job in running if job.done()]:

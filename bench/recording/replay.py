@@ -25,11 +25,13 @@ from thinkcap.turn.probes import LONGEST_HEADING, affordable_from
 
 RECORDING = Path(__file__).with_name("smollm3.jsonl.gz")
 LONGEST_REPLY = 768
+LOOSE = 0.9
+"""The recording also has what calls need at this threshold."""
 INSERTED = {ProbeKind.CLOSING: 1, ProbeKind.TRIAL: 3, ProbeKind.HEADING: 6}
 ROWS = {
     "Tool calls, as the model thinks by itself": ("tools",),
     "Tool calls, thinking at length": ("long tools",),
-    "Steps after a result or an error": ("episodes", "long episodes"),
+    "Steps after a result or an error": ("episodes",),
     "Small talk": ("talk",),
     "Prose": ("prose",),
     "Code": ("code",),
@@ -140,10 +142,10 @@ def arms(thoughts, confidence=DEFAULT_CONFIDENCE):
 
 
 def missing(thoughts):
-    groups = [
-        [t for t in thoughts if t["kind"] in kinds] for kinds in (*ROWS.values(), ("sums", "traps"))
-    ]
+    groups = [[t for t in thoughts if t["kind"] in kinds] for kinds in ROWS.values()]
     endings = [e for group in groups if group for arm in arms(group).values() for e in arm]
+    endings += [auto(t, LOOSE) for t in thoughts if "tools" in t["kind"]]
+    endings += [auto(t) for t in thoughts if t["kind"] in ("sums", "traps")]
     return sorted({(e.thought["id"], *probe) for e in endings for probe in e.missing})
 
 
@@ -156,6 +158,10 @@ def interval(pairs, measure):
     return "{:.0f} ({:.0f} to {:.0f})".format(*(100 * x for x in (measure(pairs), low, high)))
 
 
+def saved(pairs):
+    return 1 - sum(ours for ours, _ in pairs) / sum(whole for _, whole in pairs)
+
+
 def cells(endings):
     wholes = [Ending(ending.thought) for ending in endings]
     costs = [(ours.tokens, theirs.tokens) for ours, theirs in zip(endings, wholes, strict=True)]
@@ -164,7 +170,7 @@ def cells(endings):
     is_marked, has_calls = marks[0][1] is not None, any(theirs["calls"] for _, theirs in replies)
     return (
         f"{fmean(ours for ours, _ in costs):.0f}",
-        interval(costs, lambda pairs: 1 - sum(a for a, _ in pairs) / sum(b for _, b in pairs)),
+        interval(costs, saved),
         str(sum(ours for ours, _ in marks)) if is_marked else "",
         interval(marks, lambda pairs: fmean(a - b for a, b in pairs)) if is_marked else "",
         str(sum(a.get("calls") == b["calls"] for a, b in replies)) if has_calls else "",
@@ -182,6 +188,10 @@ def main(confidence):
                 lacking = sum(bool(ending.missing) for ending in endings)
                 note = f"{lacking} lack a recorded probe" if lacking else ""
                 print("|", " | ".join([f"{name}, {len(own)}", arm, *cells(endings)]), "|", note)
+    for kind in ("sums", "traps", "code", "prose", "talk"):
+        own = (place for t in thoughts if t["kind"] == kind for place in t["places"])
+        boxes = [place["heading"]["boxes"] for place in own if "heading" in place]
+        print(f"{kind}: under the heading, the model boxed {sum(boxes)} of {len(boxes)} answers")
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ def load(data):
     """Long thoughts come first, so that the batch stays full until the end."""
     sums = enumerate(read(data / "gsm8k-200.jsonl", 10))
     traps = enumerate(own_tasks.NOT_A_NUMBER)
-    tools = read(data / "tools.jsonl.gz", 160)
+    tools = read(data / "tools.jsonl.gz", 130)
     kinds = {
         "code": read(data / "code.jsonl.gz", 30),
         "prose": read(data / "prose.jsonl.gz", 30),
@@ -33,7 +33,6 @@ def load(data):
         # Left to itself, SmolLM3 mostly thinks a sentence or two before a call. After a line break,
         # which many models' templates write for them, it thinks at length as they do.
         "long tools": tools[100:],
-        "long episodes": [task | {"id": f"long_{task['id']}"} for task in own_tasks.EPISODES],
     }
     return [
         task | {"kind": kind, "id": task["id"].replace("/", "_")}

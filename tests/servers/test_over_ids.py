@@ -88,7 +88,7 @@ def test_auto_ends_the_thought_once_the_model_is_sure(over_ids):
 def test_a_call_that_has_settled_is_the_reply(over_ids):
     fields = {"messages": ask(SIGN), "tools": [WEATHER], "thinkcap": {"confidence": 0.9}}
     result = over_ids.stream("auto", **fields)
-    assert (result.report["ended_by"], result.thinking) == ("confident", 200)
+    assert (result.report["ended_by"], result.thinking) == ("confident", 120)
     assert result.calls == [("weather", '{"city": "Oslo"}')]
     assert not {"reread", "warning"} & result.report.keys()
 

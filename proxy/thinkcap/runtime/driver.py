@@ -181,7 +181,7 @@ class Driver:
         if logprobs is None:
             self.ledger.why_no_probes = _NO_PROBABILITIES
         turn.receive_probe(made.ids, logprobs or ())
-        if kind is ProbeKind.TRIAL and turn.cut_by and made.logprobs:
+        if kind is ProbeKind.TRIAL and turn.finish and made.logprobs:
             self._emit([*turn.reader.take(), Logprobs(made.logprobs)])
         return logprobs is not None
 

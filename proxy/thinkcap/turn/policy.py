@@ -103,7 +103,7 @@ class Reading:
     cost: int = 0
     """The tokens that the engine read and made for it."""
     reply: str | None = None
-    """The calls or the value of a trial that is whole. Equal replies have equal texts."""
+    """The calls or the value of a whole trial, as a text that is equal for equal ones."""
 
 
 @dataclass(frozen=True)

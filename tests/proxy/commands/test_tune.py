@@ -173,7 +173,7 @@ def test_it_calibrates_the_exit_for_calls_with_no_answers(tune, llama_server, tm
     rows = [{"prompt": prompt, "tools": [WEATHER]} for prompt in ("Rain?", "Snow?")]
     (tmp_path / "questions.csv").write_text("\n".join(map(json.dumps, rows)))
     rome = [CALL[2], '"Rome"}', CALL[4]]
-    server = llama_server(would_close(6, [*CALL, EOS], [rome], arch=ATTENTION), slots=2)
+    server = llama_server(would_close(4, [*CALL, EOS], [rome], arch=ATTENTION), slots=2)
     printed, _ = tune(server, "--budgets", "auto").communicate()
     records = [json.loads(line) for line in (tmp_path / "out/results.jsonl").open()]
     exits = {

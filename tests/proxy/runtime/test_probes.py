@@ -118,9 +118,9 @@ def test_a_call_that_has_settled_is_written_once_more_and_stays_cached(serve_on,
 
 @pytest.mark.parametrize(("backend", "arch"), CAN_PROBE)
 def test_a_call_that_has_changed_is_not_kept_and_nothing_is_read_again(serve_on, backend, arch):
-    script = would_close(4, [*CALL, EOS], [[CALL[2], '"Rome"}', CALL[4]]], arch=arch)
+    script = would_close(2, [*CALL, EOS], [[CALL[2], '"Rome"}', CALL[4]]], arch=arch)
     result = serve_on(backend, script).stream("auto", tools=[WEATHER])
-    assert result.thinking > 200
+    assert result.thinking > 120
     assert result.calls == [("weather", '{"city": "Rome"}')]
     assert (result.report["probes"] >= 3, result.report.get("reread")) == (True, None)
 

@@ -7,6 +7,7 @@ from thinkcap.core.request import Request
 from thinkcap.policies.exits.closing import Closing, Landing
 from thinkcap.policies.exits.settled_reply import SettledReply
 from thinkcap.policies.exits.short_answer import ShortAnswer
+from thinkcap.policies.exits.wording import asks_for_code_or_prose
 from thinkcap.turn.policy import Policy
 from thinkcap_backends.text.vocabulary import Vocabulary
 
@@ -25,6 +26,8 @@ def exits_for(request: Request, confidence: float, vocabulary: Vocabulary) -> li
     may_call = bool(request.tools) and request.tool_choice != "none"
     if may_call or request.schema is not None or request.grammar:
         return [Landing(), SettledReply(max(signs, 1))]
+    if asks_for_code_or_prose(request):
+        return [Landing(), closing]
     return [Landing(), ShortAnswer(confidence, closing, vocabulary)]
 
 

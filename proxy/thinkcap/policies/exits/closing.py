@@ -17,10 +17,10 @@ _LANDING_SHARE = 1 / 8  # of the budget
 class Closing(Policy):
     """Waits for so many sentence ends in a row at which the model would close."""
 
-    def __init__(self, signs: int) -> None:
+    def __init__(self, signs: int, first: int = GAP) -> None:
         self._signs = signs
         self._in_a_row = 0
-        self._due = GAP
+        self._due = first
 
     def review(self, turn: TurnView) -> Probe | None:
         return probe_at(self._due, ProbeKind.CLOSING, turn)

@@ -47,8 +47,7 @@ class ExitRule:
 class ShortAnswer(Policy):
     """Asks for a boxed answer now and then, if the model would give one by itself.
 
-    A model can be sure that a sum is 1060 though it was asked for the program that finds it. So it
-    is first given only the heading of a final answer. Unless it boxes that, `otherwise` decides.
+    It is first given only the heading of a final answer. Unless it boxes that, `otherwise` decides.
     """
 
     def __init__(self, threshold: float, otherwise: Closing, vocabulary: Vocabulary) -> None:

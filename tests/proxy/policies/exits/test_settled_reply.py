@@ -71,7 +71,7 @@ def test_white_space_in_a_string_is_no_layout():
     stage = turn(0.9, **AS_JSON)
     think(
         stage,
-        whole(sentences(200), ["{}"]),
+        whole(sentences(140), ["{}"]),
         ("{}", EOS),
         trial=[('{"a":"b c"}', EOS), ('{"a":"bc"}', EOS)],
     )
@@ -83,13 +83,12 @@ def test_white_space_in_a_string_is_no_layout():
     [("No tool fits.", EOS), ("Let me see.\n", *OSLO), (*CALL[:3], '"', *["long"] * 999)],
     ids=["prose", "prose and a call", "long arguments"],
 )
-def test_a_reply_that_cannot_be_compared_is_tried_once_and_needs_more_signs(trial):
+def test_after_one_trial_that_cannot_be_compared_the_thought_is_left_alone(trial):
     stage = turn(tools=[WEATHER])
-    places = think(stage, THOUGHT, ROME, trial=repeat(trial), closing=repeat(CLOSES))
-    assert (len(places["trial"]), len(places["closing"])) == (1, 3)
-    assert (stage.turn.ended_by, stage.calls) == ("confident", [("weather", '{"city": "Rome"}')])
-    assert stage.answer == ""
+    assert think(stage, THOUGHT, trial=repeat(trial), closing=repeat(CLOSES)) == {"trial": [80]}
+    assert (stage.turn.ended_by, stage.calls) == ("model", [("weather", '{"city": "Rome"}')])
+    assert stage.probe_tokens < 50
 
 
 def test_a_short_thought_is_not_probed():
-    assert think(turn(tools=[WEATHER]), whole(sentences(60), CALL), closing=repeat(CLOSES)) == {}
+    assert think(turn(tools=[WEATHER]), whole(sentences(59), CALL), closing=repeat(CLOSES)) == {}

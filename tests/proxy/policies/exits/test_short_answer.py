@@ -191,6 +191,27 @@ def test_only_a_model_that_would_box_its_answer_is_asked_for_a_box(heading, boxe
     assert think(toy().turn("auto"), whole(2000), [SURE], heading=[heading]) == boxes
 
 
+@pytest.mark.parametrize(
+    ("task", "boxes"),
+    [
+        ("Write a function that sums the primes below 100.", []),
+        ("What does this print?\n```\nprint(1)\n```", []),
+        ("I am five. Could you explain what 0.999... is?", []),
+        ("What is 6 times 7? Give me a short poem about it.", []),
+        ("Let n be odd. Prove that n + 1 is even.", []),
+        ("Why is 91 no prime?", []),
+        ("Sum of 1 to 10 in C++", []),
+        ("What is half of a third? Write your answer as a fraction.", [280]),
+        ("What is 6 times 7? Solve it, and explain your reasoning.", [280]),
+        ("The function f doubles. What is f(2)? Please reason step by step.", [280]),
+        ("Ann can write 3 letters a day. How many does she write in a week?", [280]),
+    ],
+)
+def test_a_request_for_code_or_prose_gets_no_box_even_then(task, boxes):
+    stage = toy().turn("auto", messages=[{"role": "user", "content": task}])
+    assert think(stage, whole(2000), [SURE]) == boxes
+
+
 def test_once_it_boxes_only_the_box_decides():
     stage = toy().turn("auto", thinkcap={"loop": False})
     closing = [probing.GOES_ON] * 6 + [probing.CLOSES] * 99
