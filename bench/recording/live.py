@@ -17,7 +17,7 @@ from bench.recording import marking, tasks
 from bench.recording.replay import interval, saved
 from tests.support.engines import fetch
 
-UNRECORDED = slice(160, 180)
+UNRECORDED = 160
 ARMS = {"auto": {}, "whole thought": {"reasoning_budget_tokens": -1}}
 
 
@@ -46,8 +46,8 @@ def measure(url, task, arm):
     }
 
 
-def main(url, data, out):
-    own = tasks.read(data / "tools.jsonl.gz")[UNRECORDED]
+def main(url, data, out, limit):
+    own = tasks.read(data / "tools.jsonl.gz")[UNRECORDED:][:limit]
     out.touch()
     with ThreadPoolExecutor(len(own)) as pool, out.open("a") as file:
         for arm in ARMS:
@@ -70,4 +70,5 @@ if __name__ == "__main__":
     parser.add_argument("url")
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
+    parser.add_argument("--limit", type=int, default=20)
     main(**vars(parser.parse_args()))

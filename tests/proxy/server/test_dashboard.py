@@ -114,7 +114,7 @@ def test_signing_in_and_out(serve_one, config, page):
     sign_in(page, "ключ")
     expect(page.locator("#viewer")).to_have_text("ann")
     expect(page.locator("#budgets")).to_have_text("7 tokens")
-    expect(page.locator("#presets")).to_have_text("deep: until sure")
+    expect(page.locator("#presets")).to_have_text("deep: until sure, at most 32,768 tokens")
     page.get_by_role("button", name="Sign out").click()
     expect(page.locator("#health")).to_contain_text("Sign in")
     expect(page.locator("main")).to_be_hidden()
