@@ -42,12 +42,16 @@ class Probes:
     script: Script
     said: Transcript
     spent: int = 0
+    read_again: int = 0
+    """By an engine that goes back to the start of the block that holds the thought's last token."""
 
     def affordable(self, probe: Probe) -> Probe:
         """The same probe, put off until the thought is long enough to pay for it."""
         script = self.script
         inserted = len(self._inserted(probe, script.longest_ending))
-        most = self.brief.block + inserted + self._limit(probe)
+        most = inserted + self._limit(probe)
+        if probe.kind.closes:  # These come so often that the blocks would be most of their cost.
+            most += self.read_again + self.brief.block - 1
         after = affordable_from(self.spent + most) - self.said.thought_tokens
         return replace(probe, after=max(probe.after, after))
 
@@ -80,10 +84,9 @@ class Probes:
         self, probe: Probe, leg: Leg, ids: Sequence[int], logprobs: Sequence[float]
     ) -> Reading:
         vocabulary, marker = self.brief.vocabulary, self.script.family.end_marker
-        # An engine reads again from the start of the block that holds the thought's last token.
-        cached = (len(self.said.ids) - 1) // self.brief.block * self.brief.block
-        self.spent += len(leg.ids) - cached + len(ids)
         cost = len(leg.ids) - len(self.said.ids) + 1 + len(ids)
+        self.spent += cost
+        self.read_again += (len(self.said.ids) - 1) % self.brief.block
         pieces = [vocabulary.text([token]) for token in ids]
         ends_turn = bool(ids) and ids[-1] in vocabulary.ends
         if probe.kind is ProbeKind.TRIAL:

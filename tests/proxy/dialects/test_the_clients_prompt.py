@@ -178,7 +178,7 @@ def test_the_same_holds_for_a_search_on_responses(qwen):
         ({"model": "warm"}, 0),
         ({"thinking": {"type": "adaptive"}}, 500),
         ({"thinking_budget": 7}, 7),
-        ({"thinking_budget": "auto"}, None),
+        ({"thinking_budget": "auto"}, 32_768),
         ({"model": "deep"}, 900),
     ],
 )

@@ -28,7 +28,7 @@ def exits_for(request: Request, confidence: float, vocabulary: Vocabulary) -> li
         return [Landing(), SettledReply(max(signs, 1))]
     if asks_for_code_or_prose(request):
         return [Landing(), closing]
-    return [Landing(), ShortAnswer(confidence, closing, vocabulary)]
+    return [Landing(), ShortAnswer(confidence, closing, vocabulary), closing]
 
 
 def _nines(confidence: float) -> int:

@@ -18,12 +18,13 @@ class Closing(Policy):
     """Waits for so many sentence ends in a row at which the model would close."""
 
     def __init__(self, signs: int, first: int = GAP) -> None:
+        self.applies = True
         self._signs = signs
         self._in_a_row = 0
         self._due = first
 
     def review(self, turn: TurnView) -> Probe | None:
-        return probe_at(self._due, ProbeKind.CLOSING, turn)
+        return probe_at(self._due, ProbeKind.CLOSING, turn) if self.applies else None
 
     def keeps(self, reading: Reading, turn: TurnView) -> bool:
         if reading.kind is not ProbeKind.CLOSING:
@@ -34,7 +35,7 @@ class Closing(Policy):
         else:
             gap = max(GAP, int(length * _GAP_SHARE))
             self._in_a_row, self._due = 0, spread(length + gap, turn, most=2)
-        return self._in_a_row >= self._signs
+        return self.applies and self._in_a_row >= self._signs
 
 
 class Landing(Policy):

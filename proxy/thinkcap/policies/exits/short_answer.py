@@ -47,7 +47,7 @@ class ExitRule:
 class ShortAnswer(Policy):
     """Asks for a boxed answer now and then, if the model would give one by itself.
 
-    It is first given only the heading of a final answer. Unless it boxes that, `otherwise` decides.
+    It is first given only the heading of a final answer. If it boxes that, `otherwise` stands back.
     """
 
     def __init__(self, threshold: float, otherwise: Closing, vocabulary: Vocabulary) -> None:
@@ -60,21 +60,21 @@ class ShortAnswer(Policy):
 
     def fires(self, token: int, now: float) -> bool:
         if _FENCE in self._pieces[token]:
-            self._boxes = False
+            self._note_kind(boxes=False)
         return False
 
     def review(self, turn: TurnView) -> Probe | None:
-        if self._boxes:
-            return probe_at(self._due, ProbeKind.BOX, turn)
-        if self._boxes is None and turn.thought_tokens >= self._due:
-            return probe_at(self._due, ProbeKind.HEADING, turn)
-        return self._otherwise.review(turn)
+        kind = ProbeKind.BOX if self._boxes else ProbeKind.HEADING
+        return None if self._boxes is False else probe_at(self._due, kind, turn)
+
+    def _note_kind(self, *, boxes: bool) -> None:
+        self._boxes, self._otherwise.applies = boxes, not boxes
 
     def keeps(self, reading: Reading, turn: TurnView) -> bool:
         if reading.kind is ProbeKind.HEADING:
-            self._boxes = "\\boxed" in "".join(reading.pieces)
+            self._note_kind(boxes="\\boxed" in "".join(reading.pieces))
         if reading.kind is not ProbeKind.BOX:
-            return not self._boxes and self._otherwise.keeps(reading, turn)
+            return False
         kept = self._rule.keeps(reading, turn.thought_tokens)
         self._due = spread(self._rule.due, turn)
         return kept
