@@ -50,9 +50,10 @@ def main(url, data, out, limit):
     own = tasks.read(data / "tools.jsonl.gz")[UNRECORDED:][:limit]
     out.touch()
     with ThreadPoolExecutor(len(own)) as pool, out.open("a") as file:
+        # Both arms then find the prompts in the cache.
+        list(pool.map(lambda task: ask(url, task, max_tokens=64, reasoning_budget_tokens=1), own))
         for arm in ARMS:
             if not any(record["arm"] == arm for record in tasks.read(out)):
-                list(pool.map(lambda task: ask(url, task, max_tokens=0), own))  # to fill the cache
                 records = pool.map(measure, [url] * len(own), own, [arm] * len(own))
                 print(*map(json.dumps, records), sep="\n", file=file, flush=True)
     auto, whole = ([r for r in tasks.read(out) if r["arm"] == arm] for arm in ARMS)
