@@ -72,6 +72,10 @@ class BrokenStream(EngineLost):
         super().__init__(f"upstream {upstream} ended a stream half way")
 
 
+class Stalled(EngineLost):
+    """A request has been silent for too long."""
+
+
 class ContextFull(EngineLost):
     """Requests that share one context have outgrown it, and this one has been dropped."""
 

@@ -1,12 +1,14 @@
 """What is particular to Ollama."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
+from urllib.request import Request
 
 from tests.servers.scripts import FOR_OLLAMA, GO_TEMPLATE, THOUGHT
 from tests.servers.starting import started
 from tests.support import puppet
 from tests.support.cuts import CLOSING
-from tests.support.engines import fetch, wait_for
+from tests.support.engines import DIRECT, fetch, wait_for
 from tests.support.puppet import MARKERS, TURN
 from tests.support.scripts import REPLY, long_thought, text
 
@@ -87,3 +89,24 @@ def test_a_prompt_is_counted_as_ollama_counts_it(servers, before):
 def test_a_grammar_is_refused_with_its_cause(servers, before):
     reply = before(servers("ollama")).chat(grammar='root ::= "a"')
     assert (reply.status, "Ollama takes a JSON schema" in reply.text) == (400, True)
+
+
+def is_stuck(server):
+    body = {"model": "puppet", "prompt": TURN, "raw": True, "think": False}
+    request = Request(server.url + "/api/generate", json.dumps(body).encode())
+    try:
+        with DIRECT.open(request, timeout=5) as stream:
+            stream.read(3000)
+    except TimeoutError:
+        return True
+    return False
+
+
+def test_a_slot_that_a_hang_up_has_left_taken_is_freed(before, enter, tmp_path):
+    """Ollama's race needs no proxy. About one hang-up in twenty meets it, on so fast a model."""
+    server = enter(started("ollama", tmp_path))
+    proxy = before(server, "--stall-timeout", 5, "--load-timeout", 10)
+    proxy.ask(5)
+    assert any(is_stuck(server) for _ in range(5000))
+    assert proxy.ask(5).answer == REPLY
+    assert loads(server) == 2

@@ -232,7 +232,7 @@ class Http:
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             raise self._not_connected(error) from error
         except TimeoutError as error:
-            raise errors.EngineLost(
+            raise errors.Stalled(
                 f"upstream {self.url} has stalled; if it is only slow, raise --stall-timeout"
             ) from error
         except (aiohttp.ClientError, ConnectionError) as error:

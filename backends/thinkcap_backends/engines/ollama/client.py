@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from thinkcap_backends.errors import Rejected
+from thinkcap_backends.errors import Failure, Rejected, Stalled
 from thinkcap_backends.leg import Json
 from thinkcap_backends.net.http import SLOWEST_READING, Http
 from thinkcap_backends.protocol import Chat
@@ -38,7 +38,7 @@ class OllamaClient:
         reply = await self.http.json("/api/chat", body, patience=self.load_seconds, pooled=False)
         return str(reply["_debug_info"]["rendered_template"])
 
-    def events(
+    async def events(
         self, path: str, fields: Json, sampling: Mapping[str, Any], prompt_tokens: int
     ) -> AsyncGenerator[list[Json], None]:
         body: Json = self._body(fields) | {"stream": True}
@@ -46,7 +46,19 @@ class OllamaClient:
         if count := alternatives(sampling):
             body |= {"logprobs": True, "top_logprobs": count}
         patience = self.load_seconds + prompt_tokens / SLOWEST_READING  # It reports no progress.
-        return self.http.events(path, body, patience=patience, queued=True, field=b"")
+        stream = self.http.events(path, body, patience=patience, queued=True, field=b"")
+        try:
+            async with aclosing(stream):
+                async for events in stream:
+                    yield events
+        except Stalled:
+            await self._unload()
+            raise
+
+    async def _unload(self) -> None:
+        """A hang-up can leave Ollama's slot taken for good. Only a new runner frees it."""
+        with suppress(Failure):
+            await self.http.json("/api/generate", {"model": self.model, "keep_alive": 0})
 
     def chat_fields(self, chat: Chat) -> Json:
         fields: Json = {"messages": _messages(chat.messages), "tools": chat.tools}
