@@ -19,11 +19,11 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
-# This module loads the native library as it is imported, and the pure tests have to run without.
+# These modules load the native library on import, and the pure tests have to run without it.
 collect_ignore = (
     []
     if find_spec("llama_cpp") or os.environ.get("CI")
-    else ["backends/engines/embedded/test_embedded_cache.py"]
+    else [f"backends/engines/embedded/test_embedded_{name}.py" for name in ("cache", "batches")]
 )
 
 

@@ -68,6 +68,8 @@ class Leg:
     """The same for the choices of one request, whose first legs differ only in their seed."""
     aside: bool = False
     """A probe. The next leg will probably go back to what the engine holds now."""
+    priority: float = 0
+    """Where turns share a context, the one with the lowest steps out when it is full."""
     resumes: bool = False
     """It takes up a turn that was broken off, so the engine may hold all of `ids` or more."""
 
@@ -88,6 +90,8 @@ class LegReport:
 
     reused: int | None = None
     read: int | None = None
+    read_again: int = 0
+    """The part of `read` that the engine had lost in mid-leg."""
     timings: Json = field(default_factory=dict)
     """Under llama.cpp's names."""
     loss: str | None = None
@@ -103,3 +107,15 @@ class LegReport:
             self.reused, self.read = earlier.reused, self.read + earlier.read
             milliseconds = sum(report.timings.get("prompt_ms", 0) for report in (self, earlier))
             self.timings = self.timings | {"prompt_n": self.read, "prompt_ms": milliseconds}
+
+
+@dataclass(slots=True)
+class Fork:
+    """What came of a probe that ran on a copy of the turn's sequence."""
+
+    tokens: Tokens
+    report: LegReport
+    is_whole: bool
+    """It is not if the turn's own leg ended first, or if the context had no room for it."""
+    ahead: Tokens
+    """What the turn's own leg made meanwhile."""

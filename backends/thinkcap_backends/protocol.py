@@ -12,7 +12,7 @@ from thinkcap_backends.chat_route import ChatRoute
 from thinkcap_backends.conversation import Conversation
 from thinkcap_backends.grammar.gbnf.compiler import compile_gbnf
 from thinkcap_backends.grammar.kinds import Compiled, Constraint
-from thinkcap_backends.leg import Cue, Json, Leg, LegReport, Tokens
+from thinkcap_backends.leg import Cue, Fork, Json, Leg, LegReport, Tokens
 from thinkcap_backends.slots import Slots
 from thinkcap_backends.text.vocabulary import Vocabulary
 
@@ -103,6 +103,24 @@ class WritesEndings(Protocol):
 
     def longest_ending(self, sampling: Mapping[str, Any]) -> float:
         """The largest `Ending.after` that the next leg may have."""
+
+
+@runtime_checkable
+class Forks(Protocol):
+    """A seat on which a probe runs beside the thought, so that nothing has to be taken back."""
+
+    async def fork(self, leg: Leg, probe: Leg) -> Fork:
+        """Run both until either ends. They part at the last of the leg's ids."""
+
+    def join(self, *, kept: bool) -> None:
+        """Say whether the turn goes on from the probe or from its own leg."""
+
+
+@runtime_checkable
+class SharesCells(Protocol):
+    """A seat whose turn may have to wait inside the engine, while others fill the context."""
+
+    is_crowded_out: bool
 
 
 class Engine(ABC):

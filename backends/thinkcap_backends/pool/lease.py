@@ -15,7 +15,7 @@ from thinkcap_backends.errors import (
 )
 from thinkcap_backends.pool.member import RETRY_SECONDS, Member, healthy
 from thinkcap_backends.pool.queue import Option, Party, Place
-from thinkcap_backends.protocol import Engine, Seat
+from thinkcap_backends.protocol import Engine, Seat, SharesCells
 
 if TYPE_CHECKING:
     from thinkcap_backends.pool.pool import Pool
@@ -45,6 +45,12 @@ class Lease:
         self._lost: set[Member | None] = set()
         self._pauses = iter(_PAUSES)
         self._seated_at = 0
+        self._seat: SharesCells | None = None
+
+    @property
+    def is_crowded_out(self) -> bool:
+        """It has a seat, but the engine has no cells for it yet."""
+        return self._seat is not None and self._seat.is_crowded_out
 
     def end(self) -> None:
         self.move_to(None)
@@ -55,7 +61,8 @@ class Lease:
         """Whether it holds what the other could use, with no higher priority."""
         outranks = self.place.party.priority > waiting.place.party.priority
         in_the_way = self.place.running and self.member in self._pool.offering(waiting._model)
-        return in_the_way and not outranks and self._pool.queue.has_no_room_for(waiting.place)
+        has_no_room = waiting.is_crowded_out or self._pool.queue.has_no_room_for(waiting.place)
+        return in_the_way and has_no_room and not (outranks or self.is_crowded_out)
 
     def move_to(self, member: Member | None) -> None:
         if member is self.member:
@@ -94,6 +101,7 @@ class Lease:
             self._seated_at, self._pauses = len(prompt), iter(_PAUSES)
         await self.wait_for_room(len(prompt) + spare)
         async with self.engine.seat_in(self._conversation, prompt) as seat:
+            self._seat = seat if isinstance(seat, SharesCells) else None
             yield seat
 
     async def wait_for_room(self, tokens: int) -> None:

@@ -48,10 +48,15 @@ class Pool:
         for member in self.members:
             await member.source.close()
 
-    async def watch(self, on_engine: Callable[[Engine], Awaitable[object]]) -> None:
+    async def watch(
+        self,
+        on_engine: Callable[[Engine], Awaitable[object]],
+        on_new_kind: Callable[[Member], None] = lambda _: None,
+    ) -> None:
         """Keep every member's health up to date, until cancelled."""
 
         async def follow(member: Member) -> None:
+            kind = None
             while True:
                 pause: float = _CHECK_SECONDS
                 try:
@@ -64,6 +69,9 @@ class Pool:
                     pause = RETRY_SECONDS if isinstance(failure, EngineLost) else 5 * pause
                 except Exception as error:  # whatever a server sends, keep watching it
                     member.set_problem(f"{member.source.name} answers strangely: {error!r}")
+                if member.kind != kind:
+                    kind = member.kind
+                    on_new_kind(member)
                 self.queue.wake()
                 await asyncio.sleep(pause)
 

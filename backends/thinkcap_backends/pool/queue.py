@@ -8,6 +8,8 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T", covariant=True)
 
+_LAST = -1000  # below any key's priority
+
 
 @dataclass(eq=False)
 class Party:
@@ -34,7 +36,11 @@ class Place:
         """Among equal priorities, the key with the fewest slots is next, and equals take turns."""
         party = self.party
         fairness = len(party.running) - self.running, party.served
-        return self.goes_last, -party.priority, *fairness, self.arrived
+        return -self.priority, *fairness, self.arrived
+
+    @property
+    def priority(self) -> int:
+        return _LAST if self.goes_last else self.party.priority
 
     @property
     def running(self) -> bool:

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from thinkcap.config.settings import Settings
 from thinkcap.runtime.service import Service
 from thinkcap_backends.engines.embedded.files import find_model
-from thinkcap_backends.engines.embedded.options import EmbeddedOptions
+from thinkcap_backends.engines.embedded.options import DEFAULT_SLOTS, EmbeddedOptions
 from thinkcap_backends.engines.embedded.source import Embedded
 from thinkcap_backends.engines.server import UpstreamOptions
 from thinkcap_backends.engines.upstream import Upstream
@@ -38,6 +38,7 @@ def prepare(settings: Settings) -> Engines:
         template,
         settings.cache_ram,
         settings.stall_timeout,
+        settings.slots or DEFAULT_SLOTS,
     )
 
 

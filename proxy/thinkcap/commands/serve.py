@@ -7,6 +7,7 @@ import socket
 import sys
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from ipaddress import ip_address
 
 import structlog
@@ -14,6 +15,7 @@ from aiohttp import web
 
 from thinkcap.commands import systemd
 from thinkcap.commands.greeting import greet
+from thinkcap.commands.unused import name_unused
 from thinkcap.config.reload import reloaded
 from thinkcap.config.settings import Settings
 from thinkcap.runtime.run import Run
@@ -71,7 +73,9 @@ async def serve(
     _warn_if_open(service.settings)
 
     background = [
-        asyncio.create_task(service.pool.watch(service.profile)),
+        asyncio.create_task(
+            service.pool.watch(service.profile, partial(name_unused, service.settings))
+        ),
         asyncio.create_task(systemd.keep_alive()),
     ]
     if sys.stderr.isatty() and service.settings.log_format != "json":

@@ -18,7 +18,7 @@ from thinkcap.config.sections import (
 )
 from thinkcap.core.values import Budget, Count, Limit, Lower, Number, Seconds, suggest
 from thinkcap.model.families.family import FAMILIES, Family
-from thinkcap_backends.engines.embedded.options import DEFAULT_CACHE_RAM
+from thinkcap_backends.engines.embedded.options import DEFAULT_CACHE_RAM, MOST_SLOTS
 
 DEFAULT_CONFIDENCE = 0.993
 DEFAULT_EFFORTS = {
@@ -107,7 +107,7 @@ class Settings(ThinkingSettings):
         False, "", "the upstream's slots share one context, even if thinkcap cannot see it"
     )
     slots: Annotated[Count, Field(ge=1)] | None = setting(
-        None, "N", "turns at once on each vLLM, SGLang or Ollama (default: 1024, its own, 1)"
+        None, "N", "turns at once (default: embedded 4, vLLM 1024, SGLang its own, Ollama 1)"
     )
     max_queue: Count = setting(512, "N", "turns of each key that may wait for a slot")
     max_wait: Seconds | None = setting(
@@ -137,6 +137,8 @@ class Settings(ThinkingSettings):
             raise ValueError("pass either --upstream or --model, not both")
         if self.mode == "native" and not self.upstream:
             raise ValueError("--mode native needs an --upstream")
+        if not self.upstream and (self.slots or 0) > MOST_SLOTS:
+            raise ValueError(f"the embedded engine has at most {MOST_SLOTS} --slots")
         known = [*FAMILIES, *self.families]
         for family in filter(None, [self.family, *(own.family for own in self.models.values())]):
             if family not in known:

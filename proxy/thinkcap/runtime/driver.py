@@ -10,7 +10,7 @@ from typing import Any
 from thinkcap.core import seeds
 from thinkcap.core.events import Emit, Logprobs
 from thinkcap.runtime.ledger import Ledger
-from thinkcap.runtime.probe import probe, true_logprobs
+from thinkcap.runtime.probe import probe, sampled, true_logprobs
 from thinkcap.runtime.siblings import Siblings
 from thinkcap.turn.brief import Brief
 from thinkcap.turn.phases import Probing
@@ -20,7 +20,7 @@ from thinkcap_backends.errors import ContextFull, EngineError, EngineLost, Rejec
 from thinkcap_backends.grammar.kinds import Compiled, Trial
 from thinkcap_backends.leg import Leg, Tokens
 from thinkcap_backends.pool.lease import Lease
-from thinkcap_backends.protocol import Seat, ShowsProgress, WritesEndings
+from thinkcap_backends.protocol import Forks, Seat, ShowsProgress, WritesEndings
 from thinkcap_backends.sampling import placing
 
 _MOST_EMPTY_LEGS = 20
@@ -63,7 +63,7 @@ class Driver:
         self._forks, self._lasting = forks, lasting
         self.resumable = True
         """Not once a grammar has held a token, because no engine can take one up half way."""
-        self._newly_seated = True
+        self._newly_seated = self._can_probe = True
         self._resumed = turn.completion_tokens > 0
         if self._resumed:
             self.ledger.resumed(len(turn.ids), "a retry went on from a turn that was abandoned")
@@ -104,7 +104,8 @@ class Driver:
         turn.give_up_leg()
         self._resumed = self._resumed or turn.completion_tokens > 0
         await (self._lease.back_off(loss) if is_full else self._lease.replace(loss))
-        self.ledger.interrupted(len(turn.ids), str(loss) if is_full else _TOOK_OVER)
+        held = len(turn.ids) if self.ledger.first_token_at else 0
+        self.ledger.resumed(held, str(loss) if is_full else _TOOK_OVER)
 
     async def run_again(self, brief: Brief) -> None:
         """Have the turn's calls or its answer made anew, from the thought that it has."""
@@ -122,18 +123,17 @@ class Driver:
         await self.run()
 
     async def _run_legs(self, seat: Seat) -> None:
-        empty_legs = 0
-        can_probe = not self._lease.engine.why_no_probes
-        while leg := self._next_leg(seat, can_probe=can_probe):
+        empty_legs, self._can_probe = 0, not self._lease.engine.why_no_probes
+        while leg := self._next_leg(seat):
             if isinstance(phase := self._turn.phase, Probing):
-                can_probe = await self._probe(seat, leg, phase.probe.kind)
+                await self._probe(seat, leg, phase.probe.kind)
             else:
                 empty_legs = 0 if await self._run_leg(seat, leg) else empty_legs + 1
             if empty_legs == _MOST_EMPTY_LEGS:
                 raise EngineError("the engine keeps ending its replies without a token")
 
-    def _next_leg(self, seat: Seat, *, can_probe: bool) -> Leg | None:
-        turn, probes, longest_ending = self._turn, math.inf, 0.0
+    def _next_leg(self, seat: Seat) -> Leg | None:
+        turn, can_probe, probes, longest_ending = self._turn, self._can_probe, math.inf, 0.0
         if isinstance(seat, WritesEndings):
             probes, longest_ending = seat.spare_probes, seat.longest_ending(self._sampling)
             if can_probe and turn.brief.probes and turn.may_think and (why := seat.why_no_probes):
@@ -171,19 +171,34 @@ class Driver:
         events = self._turn.reader.take()
         self._emit([*events, Logprobs(tokens.logprobs)] if tokens.logprobs else events)
 
-    async def _probe(self, seat: Seat, leg: Leg, kind: ProbeKind) -> bool:
-        """Return whether the engine's probabilities can be trusted."""
-        turn = self._turn
-        self.ledger.begin(len(leg.ids), after_cut=False)
-        made = await probe(seat, self._placed(leg), kind, self._with_sampling(leg).sampling)
-        self.ledger.end_probe(seat.report, len(turn.ids), len(made.ids))
-        logprobs = true_logprobs(made) if kind is ProbeKind.BOX else []
+    async def _probe(self, seat: Seat, leg: Leg, kind: ProbeKind) -> None:
+        turn, ledger, length = self._turn, self.ledger, len(self._turn.ids)
+        ledger.begin(len(leg.ids), after_cut=False)
+        leg = sampled(leg, kind, self._with_sampling(leg).sampling)
+        if not isinstance(seat, Forks):
+            made = await probe(seat, self._placed(leg))
+            ledger.end_probe(seat.report, length, len(made.ids))
+            self._judge(made, kind)
+            return
+        thought = self._placed(self._with_sampling(turn.leg_beside_the_probe()))
+        fork = await seat.fork(thought, leg)
+        if fork.is_whole:
+            self._judge(fork.tokens, kind)
+        else:
+            turn.drop_probe((fork.report.read or 0) + len(fork.tokens.ids))
+        seat.join(kept=(kept := turn.cut_by is not None))
+        if not kept:  # Only now may the client see what the model has thought meanwhile.
+            self._receive(fork.ahead, time.monotonic())
+        ledger.end(seat.report, length if kept else len(turn.ids), len(fork.ahead.ids))
+        ledger.add_fork(fork, kept=kept)
+
+    def _judge(self, made: Tokens, kind: ProbeKind) -> None:
+        turn, logprobs = self._turn, true_logprobs(made) if kind is ProbeKind.BOX else []
         if logprobs is None:
-            self.ledger.why_no_probes = _NO_PROBABILITIES
+            self._can_probe, self.ledger.why_no_probes = False, _NO_PROBABILITIES
         turn.receive_probe(made.ids, logprobs or ())
         if kind is ProbeKind.TRIAL and turn.finish and made.logprobs:
             self._emit([*turn.reader.take(), Logprobs(made.logprobs)])
-        return logprobs is not None
 
     def _placed(self, leg: Leg) -> Leg:
         """Tell the engine where the leg stands in its conversation."""
@@ -196,6 +211,7 @@ class Driver:
             forks=self._forks,
             lasting=self._lasting,
             choice_of=self._siblings,
+            priority=self._lease.place.priority,
         )
 
     def _with_sampling(self, leg: Leg) -> Leg:

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from dataclasses import replace
 
-from thinkcap_backends.leg import Json, LegReport
+from thinkcap_backends.leg import Fork, Json, LegReport
 
 _SUMMED = ("prompt_n", "prompt_ms", "predicted_ms", "draft_n", "draft_n_accepted")
 _OTHER_CAUSES = (
@@ -45,12 +45,9 @@ class Ledger:
     def seated(self) -> None:
         self.seated_at = self.seated_at or time.monotonic()
 
-    def interrupted(self, length: int, cause: str) -> None:
-        self._held = length - 1 if self.first_token_at else 0
-        self._loss = cause
-
     def resumed(self, length: int, cause: str) -> None:
-        self._held, self._loss = length - 1, cause
+        """An engine has held a turn of this length, and may have lost it for this cause."""
+        self._held, self._loss = max(length - 1, 0), cause
 
     def begin(self, length: int, *, after_cut: bool) -> None:
         """`length` is that of the leg's ids."""
@@ -70,8 +67,9 @@ class Ledger:
     def end(self, report: LegReport, length: int, made: int) -> LegReport:
         """`length` is that of the turn's ids after the leg. Return what the client may know."""
         kept = self._held - self._held % report.block
-        if report.reused is not None and report.reused < kept:
-            self.reread += kept - report.reused
+        lost = 0 if report.reused is None else max(kept - report.reused, 0)
+        if lost or report.read_again:
+            self.reread += lost + report.read_again
             self.reread_cause = self._loss or report.advice or _OTHER_CAUSES
             if not self._loss and self.explained is None:
                 self.advice = self.advice or report.advice
@@ -90,6 +88,13 @@ class Ledger:
     def end_probe(self, report: LegReport, length: int, made: int) -> None:
         self.probes += 1
         self.probe_tokens += (self.end(report, length, made).read or 0) + made
+
+    def add_fork(self, fork: Fork, *, kept: bool) -> None:
+        """The thinking past a fork that is kept was in vain, so it counts as the probe's."""
+        read, made = fork.report.read or 0, len(fork.tokens.ids)
+        self.probes += read > 0
+        self.probe_tokens += read + made + len(fork.ahead.ids) * kept
+        self._sums.update(prompt_n=read, predicted_n=made)
 
     @property
     def timings(self) -> Json:

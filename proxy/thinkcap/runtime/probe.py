@@ -18,14 +18,18 @@ _GREEDY = {
 }
 
 
-async def probe(seat: Seat, leg: Leg, kind: ProbeKind, sampling: Mapping[str, Any]) -> Tokens:
+def sampled(leg: Leg, kind: ProbeKind, sampling: Mapping[str, Any]) -> Leg:
     """A trial may become the reply, so it has the request's `sampling`. The others are greedy."""
     if kind is not ProbeKind.TRIAL:
         # What the answer may not say, the probe may not either.
         biases = {"logit_bias": sampling["logit_bias"]} if "logit_bias" in sampling else {}
         sampling = placing(sampling) | biases | _GREEDY | {"n_probs": int(kind is ProbeKind.BOX)}
+    return replace(leg, sampling=sampling)
+
+
+async def probe(seat: Seat, leg: Leg) -> Tokens:
     made = Tokens([])
-    async with aclosing(seat.generate(replace(leg, sampling=sampling))) as stream:
+    async with aclosing(seat.generate(leg)) as stream:
         async for tokens in stream:
             made.ids += tokens.ids
             made.logprobs += tokens.logprobs

@@ -41,7 +41,9 @@ class Relief:
         leases, promised = (run.lease for run in overdue if run.lease), Counter[Party]()
         for lease in sorted(leases, key=lambda each: each.place.rank):
             party = lease.place.party
-            if len(party.running) + promised[party] >= (party.most_running or math.inf):
+            if len(party.running - {lease.place}) + promised[party] >= (
+                party.most_running or math.inf
+            ):
                 continue
             for run in able:
                 if run.lease and run.lease.should_give_way_to(lease):

@@ -69,6 +69,8 @@ class Run:
     def waiting(self) -> bool:
         if self.turn is None or (self.lease and not self.lease.place.running):
             return True
+        if self.ledger and self.lease and self.lease.is_crowded_out:
+            return self.ledger.first_token_at is None
         return self.ledger is not None and self.ledger.seated_at is None
 
     @property

@@ -14,13 +14,15 @@ from thinkcap.dialects.errors import Forbidden
 from thinkcap.server.bodies import Bodies
 from thinkcap.server.cache_counts import without_cache_counts, without_progress
 from thinkcap.server.exchange import STREAM_HEADERS, json_response
+from thinkcap_backends.engines.embedded.options import FOR_SEVERAL_MODELS
 from thinkcap_backends.errors import EngineLost, NotFound, Rejected
 from thinkcap_backends.net.http import Relayed
 from thinkcap_backends.pool.pool import Pool
 from thinkcap_backends.pool.queue import Party
 
-_USE_A_SLOT = re.compile(r"/(completions?|infill|(v1/)?(embeddings?|rerank|reranking))")
+_EMBEDDINGS = re.compile(r"/(v1/)?(embeddings?|rerank|reranking)")
 _GENERATE = re.compile(r"/(completions?|infill)")
+_USE_A_SLOT = re.compile(f"{_GENERATE.pattern}|{_EMBEDDINGS.pattern}")
 _OTHER_POSTS = re.compile(r"/(tokenize|detokenize|apply-template)")
 # llama-server's routes that would work if they were opened.
 _CLOSED = re.compile(
@@ -54,7 +56,7 @@ class Passthrough:
     async def handle(self, http: web.Request, party: Party, *, apart: bool) -> web.StreamResponse:
         """`apart` says that other keys' prompts have to stay hidden from this one."""
         if not self._pool.members[0].http:
-            raise NotFound(f"there is no route {http.path}; the dashboard is at /thinkcap")
+            return _with_no_upstream(http.path)
         if not self.is_open(http):
             raise Forbidden(f"{http.method} {http.path} is not open; {_advice(http.path)}")
         return await self.forward(http, party, apart=apart)
@@ -113,6 +115,16 @@ class Passthrough:
         target = f"{http.path}?{urlencode(list(http.query.items()))}".removesuffix("?")
         relay = upstream.relay(http.method, target, headers, body)
         return await held.enter_async_context(relay)
+
+
+def _with_no_upstream(path: str) -> web.Response:
+    if (
+        path == "/"
+    ):  # The address is relative, so that it also holds under a reverse proxy's prefix.
+        return web.Response(status=302, headers={"Location": "thinkcap"})
+    if _EMBEDDINGS.fullmatch(path):
+        raise NotFound(f"the embedded engine neither embeds nor reranks: {FOR_SEVERAL_MODELS}")
+    raise NotFound(f"there is no route {path}; the dashboard is at /thinkcap")
 
 
 def _advice(path: str) -> str:

@@ -50,6 +50,11 @@ class Legs:
         """A leg of one token."""
         return Leg(self.transcript.ids, 1, banned=(*self._banned, *also_banned), exact=True)
 
+    def beside_a_probe(self, verdict: Verdict) -> Leg:
+        """It stops at the end of the thought, after which the probe is of no use."""
+        leg = self._thought(replace(verdict, probes=()), opens=False)
+        return replace(leg, stop=(*leg.stop, *self._end_marker))
+
     def _thought(self, verdict: Verdict, *, opens: bool) -> Leg:
         """A planned cut is the bound on this leg."""
         stop = self._openers

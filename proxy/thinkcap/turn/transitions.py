@@ -201,6 +201,17 @@ class Turn:
         elif self.reader.muted and handover.at_the_answer:
             self._begin_the_answer()
 
+    def leg_beside_the_probe(self) -> Leg:
+        """Its tokens are to be received only after the probe, and only if that is not kept."""
+        self._doubt = None
+        return self._legs.beside_a_probe(self.review())
+
+    def drop_probe(self, cost: int) -> None:
+        """It was broken off, after the engine had read and made so many tokens for it."""
+        assert self._probes
+        self._probes.spent += cost
+        self.phase = Thinking()
+
     def receive_probe(self, ids: Sequence[int], logprobs: Sequence[float] = ()) -> None:
         """Take all the tokens of a leg that is an aside. If a policy keeps it, the thought ends."""
         probing, probes, self.phase = self.phase, self._probes, Thinking()
@@ -298,8 +309,8 @@ class Turn:
         held, self._held, self.wants_stop = self._held, None, False
         self._handover, self.gives_up_leg = None, False
         prods, reader = self.transcript.prods, self.reader
-        if isinstance(self.phase, Probing):  # It was broken off.
-            self.phase = Thinking()
+        if isinstance(self.phase, Probing):  # The engine was lost, so assume the worst.
+            self.drop_probe(len(self.phase.leg.ids) - len(self.ids) + 1 + self.phase.leg.limit)
         self._steer(held)
         # A leg under a grammar is the last, unless it was given up.
         spent = (

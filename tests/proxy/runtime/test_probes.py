@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import structlog
 
-from tests.support.cuts import ASKED
+from tests.support.cuts import ASKED, HEADING
 from tests.support.engines import wait_for
 from tests.support.puppet import ATTENTION, EOS, HYBRID, SLIDING
 from tests.support.rig import QUESTION, Proxy
@@ -19,6 +19,7 @@ from tests.support.scripts import (
     prompt_opens_thinking,
     sentences,
     text,
+    thinks,
     would_close,
 )
 from thinkcap.commands.cli import main
@@ -33,9 +34,17 @@ CAN_PROBE = [
 ]
 
 
-def costs_of_rejecting(probes):
-    """Up to six closing probes come first. Then the heading, which the first box finds cached."""
-    return [3 * closings + 1 + REJECTED * (probes - closings - 1) for closings in range(1, 7)]
+def costs_of_rejecting(probes, backend):
+    """Up to six closing probes come first. Then the heading, which the first box finds cached,
+    unless the thought has gone on beside it.
+    """
+    heading = len(HEADING) + 2 if backend == "embedded" else 1
+    return [3 * closings + heading + REJECTED * (probes - closings - 1) for closings in range(1, 7)]
+
+
+def in_vain(backend, tokens):
+    """The embedded engine thinks on beside a probe, for as many tokens as that makes."""
+    return tokens if backend == "embedded" else 0
 
 
 def ask(content):
@@ -51,7 +60,8 @@ def test_the_thought_ends_once_the_model_is_sure(serve_on, backend, arch):
     assert 1000 < length < 2000
     assert result.thought == "".join(paragraphs(length)) + ASKED + "{42}"
     assert report["probes"] > 2
-    assert report["probe_tokens"] - len(ASKED) - 4 in costs_of_rejecting(report["probes"] - 1)
+    kept = len(ASKED) + 4 + in_vain(backend, 3)
+    assert report["probe_tokens"] - kept in costs_of_rejecting(report["probes"] - 1, backend)
     assert result.usage.completion_tokens == 1 + length + len(ASKED) + 3 + 1 + 5
     assert not {"reread", "warning"} & report.keys()
     metrics = proxy.get("/metrics").text
@@ -82,7 +92,7 @@ def test_rejected_probes_cost_their_own_tokens_and_the_next_turn_nothing(serve_o
     assert probed["choices"] == plain["choices"]
     assert probed["usage"] == plain["usage"]
     assert probes >= least
-    assert probed["thinkcap"]["probe_tokens"] in costs_of_rejecting(probes)
+    assert probed["thinkcap"]["probe_tokens"] in costs_of_rejecting(probes, backend)
     assert probed["thinkcap"]["probe_tokens"] < 0.15 * length
     assert reads[0] - plain_reads[0] <= probes * (len(ASKED) + 4)
     assert reads[1:] == plain_reads[1:]
@@ -108,7 +118,8 @@ def test_a_call_that_has_settled_is_written_once_more_and_stays_cached(serve_on,
     )
     assert (report["ended_by"], report["probes"]) == ("confident", 3)
     assert call["function"] == {"name": "weather", "arguments": '{"city": "Oslo"}'}
-    assert reply["timings"]["predicted_n"] == 1 + thinking + 1 + 2 * (len(CALL) + 1)
+    trial = len(CALL) + 1
+    assert reply["timings"]["predicted_n"] == 1 + thinking + 1 + 2 * trial + in_vain(backend, trial)
     assert "Oslo" in "".join(entry["token"] for entry in choice["logprobs"]["content"])
     assert not {"reread", "warning"} & report.keys()
     result = {"role": "tool", "tool_call_id": call["id"], "content": "Rain"}
@@ -123,6 +134,23 @@ def test_a_call_that_has_changed_is_not_kept_and_nothing_is_read_again(serve_on,
     assert result.thinking > 120
     assert result.calls == [("weather", '{"city": "Rome"}')]
     assert (result.report["probes"] >= 3, result.report.get("reread")) == (True, None)
+
+
+@pytest.mark.parametrize("arch", [HYBRID, SLIDING])
+def test_forks_need_no_checkpoint_and_work_in_every_slot_at_once(serve_on, arch):
+    proxy = serve_on(
+        "embedded", becomes_sure(3000, at=1000, arch=arch), "--cache-ram", 0, context=16_384
+    )
+    for result in six_similar_turns(proxy):
+        assert result.thought == "".join(paragraphs(result.thinking - 2)) + ASKED + "{42}"
+        assert (result.answer, result.report.get("reread")) == (REPLY, None)
+
+
+def test_a_thought_that_ends_beside_a_trial_is_the_one_that_counts(serve_on):
+    script = thinks([*sentences(2), " Yes"], [*CALL, EOS])
+    result = serve_on("embedded", script).stream("auto", tools=[WEATHER])
+    assert (result.thought, result.report["ended_by"]) == (text(sentences(2)) + " Yes", "model")
+    assert (result.calls, result.report["probes"]) == ([("weather", '{"city": "Oslo"}')], 1)
 
 
 @pytest.mark.parametrize("backend", ["embedded", "current"])

@@ -1,194 +1,181 @@
-"""Keeps checkpoints and other conversations within `--cache-ram`, and finds the best start."""
+"""Moves sequences between the context and RAM, and finds the best start for a prompt."""
 
-import math
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple
 
 from thinkcap_backends.engines.embedded import checkpoints
-from thinkcap_backends.engines.embedded.memory import ContextMemory, State
-from thinkcap_backends.leg import Leg
+from thinkcap_backends.engines.embedded.cells import Cells
+from thinkcap_backends.engines.embedded.sequence import Sequence, common_length
+from thinkcap_backends.engines.embedded.shelf import Shelf
 
-_COPIES_PER_READ = 32  # a rough guess at how much faster a token's state is copied than read
-_MOST_ASIDE = 256  # each new prompt is compared with all of them
+if TYPE_CHECKING:
+    from thinkcap_backends.engines.embedded.memory import ContextMemory
 
 
-@dataclass(eq=False)
-class _Conversation:
-    ids: list[int] = field(default_factory=list)
-    prompt_length: int = 0
-    """Where its latest response begins."""
-    checkpoints: dict[int, State] = field(default_factory=dict)
-    """Partial states, by the number of ids that each has seen."""
-    shortest: int = 0
-    """How far it can be cut back without a checkpoint."""
-    salt: object = None
-    """Only a leg with the same `cache_salt` may use any of it."""
+class Start(NamedTuple):
+    """A sequence to go on from. It has `shared` ids of the prompt, and can go back to `length`."""
 
-    def reusable(self, shared: int) -> int:
-        """How many of its first `shared` ids need not be read again."""
-        if shared >= self.shortest:
-            return shared
-        return max((place for place in self.checkpoints if place <= shared), default=0)
-
-    def is_worth_keeping(self, shared: int) -> bool:
-        """Whether someone may come back for what follows its first `shared` ids.
-
-        A prompt that differs only from the response on is a regeneration or the next turn, and a
-        copy for each of those would fill the memory with responses that nobody asks for again.
-        """
-        lost = len(self.ids) - shared
-        if shared < self.prompt_length - checkpoints.TAIL:
-            return lost * _COPIES_PER_READ > len(self.ids)
-        return lost > shared
+    sequence: Sequence
+    shared: int = 0
+    length: int = 0
 
 
 class Cache:
     """Knows which ids the context holds, and which it can be brought back to without reading."""
 
-    def __init__(self, memory: ContextMemory, mebibytes: int | None) -> None:
+    def __init__(self, memory: "ContextMemory", mebibytes: int | None) -> None:
+        self.capacity = memory.cells
+        self.cells = Cells(memory.window)
+        self.in_context: list[Sequence] = []
+        """The one that was used longest ago comes first."""
+        self.shelf = Shelf(mebibytes, self.in_context)
+        self.needs_checkpoints = memory.forgets and self.shelf.limit > 0
         self._memory = memory
-        self._limit = math.inf if mebibytes is None else mebibytes << 20
-        self._current = _Conversation()
-        self._aside: dict[_Conversation, State] = {}
-        """With their whole states, the one that was used longest ago first."""
-        self._has_logits = False
-        self._before_probe: State | None = None
 
-    @property
-    def length(self) -> int:
-        return len(self._current.ids)
+    def best_start(self, ids: list[int], own: Sequence, room: int) -> Start:
+        """Another's sequence comes back from RAM whole, so it has to fit in `room` cells."""
+        for one in self.in_context:
+            one.shortest = self._memory.shortest(_seq_id(one), len(one.ids))
+        shelved = (one for one in self.shelf.sequences if len(one.ids) <= room)
+        starts = [Start(Sequence(own.salt))]
+        # Of equals the first wins: the turn's own, one that is in the context, and the latest.
+        for one in (own, *reversed([*shelved, *self.in_context])):
+            if one.salt == own.salt:
+                shared = common_length(one.ids, ids)
+                starts.append(Start(one, shared, one.reusable(shared)))
+        return max(starts, key=lambda start: start.length)
 
-    @property
-    def size(self) -> int:
-        """The bytes in use."""
-        return self._size_with(self._aside)
+    def can_take(self, start: Start) -> bool:
+        """Whether `take` has a sequence id and the cells that it needs at once."""
+        original = start.sequence
+        if original.seq_id is not None and not _has_to_stay(start):
+            return True
+        is_shared = original.seq_id is not None
+        cells = min(start.length, self._memory.window) if is_shared else len(original.ids)
+        has_an_id = len(self.in_context) < self._memory.sequences
+        return has_an_id and self.cells.used + cells <= self.capacity
 
-    def prepare(self, leg: Leg) -> set[int]:
-        """Hold the longest possible beginning of the leg. Return where it needs checkpoints."""
-        ids, held = leg.ids, self._current.ids
-        salt = leg.sampling.get("cache_salt")
-        extends = ids[: len(held)] == held and (len(ids) > len(held) or self._has_logits)
-        if not extends or salt != self._current.salt or (leg.opens and len(ids) > len(held)):
-            self._seek(ids[:-1], salt)  # the last id has to be read, to get the logits after it
-            self._current.salt = salt
-        self._mark_way_back(leg)
-        if not leg.opens:
-            return set()
-        self._current.prompt_length = len(ids)
-        if not self._memory.forgets or not self._limit:
-            return set()
-        return checkpoints.places(leg, self.length, self._current.checkpoints)
+    def take(self, start: Start) -> Sequence:
+        """A sequence in the context, for a turn to own. It holds less only if a copy failed."""
+        original, stays = start.sequence, _has_to_stay(start)
+        shares = stays and original.seq_id is not None
+        sequence = original.branch() if stays else original
+        if original.seq_id is None:
+            self._bring_in(sequence, original)
+        elif shares:
+            self._memory.share(original.seq_id, self._give_an_id(sequence))
+            self.cells.add(sequence, original)
+        sequence.in_use = True
+        if not (self._cut_back(sequence, start.length) and (not shares or self._detach(sequence))):
+            self._clear(sequence)
+        return sequence
 
-    def extend(self, ids: Sequence[int]) -> None:
+    def extend(self, sequence: Sequence, ids: list[int]) -> None:
         """Note that the context has read these."""
-        self._current.ids += ids
-        self._has_logits = True
+        sequence.ids += ids
+        self.cells.used += len(ids)
 
-    def checkpoint(self) -> None:
-        kept, size = self._current.checkpoints, self._memory.size(partial=True)
-        if size > self._limit:
+    def checkpoint(self, sequence: Sequence) -> None:
+        kept, seq_id = sequence.checkpoints, _seq_id(sequence)
+        size = self._memory.size(seq_id, partial=True)
+        if size > self.shelf.limit:
             return
-        if len(kept) == checkpoints.MOST:
-            del kept[checkpoints.least_useful(kept)]
-        self._make_room(size)
-        while self.size + size > self._limit:
-            del kept[checkpoints.least_useful(kept)]
-        if (state := self._memory.copy(size, partial=True)) is not None:
-            kept[self.length] = state
-
-    def undo_batch(self) -> None:
-        """Drop whatever a batch that did not finish has left in the context."""
-        self._has_logits = False
-        if self._memory.forgets or not self._memory.cut(self.length):
-            self._clear()
-
-    def _mark_way_back(self, leg: Leg) -> None:
-        """A probe's checkpoint lasts until the thought goes on, so it pushes out no other."""
-        current, memory = self._current, self._memory
-        if leg.aside and not leg.opens and self._before_probe is not None:
-            return  # This one may go on from the last, but the way back is the same.
-        if (spent := self._before_probe) is not None:
-            current.checkpoints = {at: s for at, s in current.checkpoints.items() if s is not spent}
-            self._before_probe = None
-        if leg.aside and memory.forgets and self.length not in current.checkpoints:
-            self._before_probe = memory.copy(memory.size(partial=True), partial=True)
-            if self._before_probe is not None:
-                current.checkpoints[self.length] = self._before_probe
-
-    def _seek(self, ids: Sequence[int], salt: object) -> None:
-        current = self._current
-        current.shortest = self._memory.shortest(self.length)
-        # Of equals, the first wins: the current one, and then the latest.
-        every = (current, *reversed(self._aside))
-        shared = {one: _shared(one.ids, ids) if one.salt == salt else 0 for one in every}
-        best = max(shared, key=lambda one: one.reusable(shared[one]))
-        if current.is_worth_keeping(shared[current]):
-            self._set_aside(sparing=best)
-        if best is not current:
-            self._take_up(best, keep=best.is_worth_keeping(shared[best]))
-        self._cut_back(min(shared[best], self.length))
-
-    def _set_aside(self, sparing: _Conversation) -> None:
-        current, size = self._current, self._memory.size(partial=False)
-        if self._size_with(self._aside.keys() & {sparing}) + size > self._limit:
-            return  # what cannot fit even alone must not push the others out
-        self._make_room(size, sparing)
-        if (state := self._memory.copy(size, partial=False)) is not None:
-            shortest = self._memory.shortest(self.length, copied=True)
-            self._aside[_branch(replace(current, shortest=shortest))] = state
-
-    def _take_up(self, conversation: _Conversation, *, keep: bool) -> None:
-        state = self._aside.pop(conversation)
-        self._clear()
-        if not self._memory.restore(state, partial=False):
-            self._clear()
-            return
-        self._current = _branch(conversation)
-        if keep:
-            self._aside[conversation] = state
-
-    def _cut_back(self, shared: int) -> None:
-        current, memory = self._current, self._memory
-        if shared == self.length:
-            return
-        self._has_logits = False
-        length = shared
-        if not (shared >= max(memory.shortest(self.length), 1) and memory.cut(shared)):
-            length = max((place for place in current.checkpoints if place <= shared), default=0)
-            restored = length and memory.restore(current.checkpoints[length], partial=True)
-            if not (restored and memory.cut(length)):
-                self._clear()
+        while len(kept) >= checkpoints.MOST or not self.shelf.make_room(size):
+            if not kept:
                 return
-        del current.ids[length:]
-        current.checkpoints = {at: s for at, s in current.checkpoints.items() if at <= length}
+            del kept[checkpoints.least_useful(kept)]
+        if (state := self._memory.save(seq_id, size, partial=True)) is not None:
+            kept[len(sequence.ids)] = state
 
-    def _make_room(self, size: int, sparing: _Conversation | None = None) -> None:
-        for conversation in list(self._aside):
-            if len(self._aside) <= _MOST_ASIDE and self.size + size <= self._limit:
-                break
-            if conversation is not sparing:
-                del self._aside[conversation]
+    def release(self, sequence: Sequence) -> None:
+        """Its turn is over. It stays where it is until the room is needed."""
+        sequence.in_use = False
+        if not sequence.ids:
+            self.forget(sequence)
+        elif sequence.seq_id is not None:
+            self.in_context.remove(sequence)
+            self.in_context.append(sequence)
 
-    def _size_with(self, aside: Collection[_Conversation]) -> int:
-        # Conversations that began alike share their early checkpoints.
-        owners = (self._current, *aside)
-        partial = {id(state): len(state) for one in owners for state in one.checkpoints.values()}
-        return sum(partial.values()) + sum(len(self._aside[one]) for one in aside)
+    def set_aside(self, sequence: Sequence, sparing: Sequence | None = None) -> None:
+        """Move it to RAM, or forget it if it does not fit there beside `sparing`."""
+        memory, seq_id = self._memory, _seq_id(sequence)
+        size = memory.size(seq_id, partial=False)
+        if sequence.ids and self.shelf.make_room(size, sparing):
+            sequence.shortest = memory.shortest(seq_id, len(sequence.ids), saved=True)
+            sequence.state = memory.save(seq_id, size, partial=False)
+        if sequence.state is None:
+            self.forget(sequence)
+        else:
+            self._take_out(sequence)
+            self.shelf.sequences.append(sequence)
 
-    def _clear(self) -> None:
-        self._memory.clear()
-        self._current, self._has_logits = _Conversation(salt=self._current.salt), False
+    def forget(self, sequence: Sequence) -> None:
+        if sequence.seq_id is not None:
+            self._take_out(sequence)
+        elif sequence in self.shelf.sequences:
+            self.shelf.sequences.remove(sequence)
+        sequence.ids, sequence.checkpoints, sequence.state = [], {}, None
+
+    def _give_an_id(self, sequence: Sequence) -> int:
+        taken = {one.seq_id for one in self.in_context}
+        sequence.seq_id = next(n for n in range(self._memory.sequences) if n not in taken)
+        self.in_context.append(sequence)
+        return sequence.seq_id
+
+    def _take_out(self, sequence: Sequence) -> None:
+        self._memory.cut(_seq_id(sequence), 0)
+        self.in_context.remove(sequence)
+        self.cells.remove(sequence)
+        sequence.seq_id = None
+
+    def _bring_in(self, sequence: Sequence, original: Sequence) -> None:
+        state, seq_id = original.state, self._give_an_id(sequence)
+        self.cells.add(sequence)
+        if state is None:
+            return
+        self.shelf.sequences.remove(original)
+        if sequence is not original:  # It has just been of use, so it will be the last to go.
+            self.shelf.sequences.append(original)
+        sequence.state = None
+        if not self._memory.restore(seq_id, state, partial=False):
+            self._clear(sequence)
+
+    def _cut_back(self, sequence: Sequence, length: int) -> bool:
+        memory, seq_id, held = self._memory, _seq_id(sequence), len(sequence.ids)
+        if length >= held:
+            return True
+        if length < memory.shortest(seq_id, held):
+            state = sequence.checkpoints.get(length)
+            if state is None or not memory.restore(seq_id, state, partial=True):
+                return False
+        del sequence.ids[length:]
+        sequence.checkpoints = {at: s for at, s in sequence.checkpoints.items() if at <= length}
+        self.cells.note_cut(sequence)
+        return memory.cut(seq_id, length)
+
+    def _detach(self, sequence: Sequence) -> bool:
+        """Give a copy a sliding window of its own.
+
+        llama.cpp reuses the cells that have left a window only if a single sequence holds them, so
+        two that shared theirs would soon fill the small cache of those layers.
+        """
+        memory, seq_id = self._memory, _seq_id(sequence)
+        if not memory.window:
+            return True
+        state = memory.save(seq_id, memory.size(seq_id, partial=True), partial=True)
+        return state is not None and memory.restore(seq_id, state, partial=True)
+
+    def _clear(self, sequence: Sequence) -> None:
+        self._memory.cut(_seq_id(sequence), 0)
+        sequence.ids, sequence.checkpoints = [], {}
+        self.cells.note_cut(sequence)
 
 
-def _branch(conversation: _Conversation) -> _Conversation:
-    return replace(
-        conversation, ids=conversation.ids.copy(), checkpoints=conversation.checkpoints.copy()
-    )
+def _has_to_stay(start: Start) -> bool:
+    """Whether the original is still wanted, so that the newcomer gets a copy."""
+    original = start.sequence
+    return bool(original.ids) and (original.in_use or original.is_worth_keeping(start.shared))
 
 
-def _shared(first: list[int], second: Sequence[int]) -> int:
-    """The length of their common beginning."""
-    length = min(len(first), len(second))
-    if first[:length] == second[:length]:
-        return length
-    return next(n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+def _seq_id(sequence: Sequence) -> int:
+    assert sequence.seq_id is not None
+    return sequence.seq_id

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from itertools import pairwise
 
-from thinkcap_backends.engines.embedded.model import BATCH
+from thinkcap_backends.engines.embedded.options import BATCH
 from thinkcap_backends.leg import Leg
 
 MOST = 32

@@ -1,13 +1,15 @@
 """The proxy's end of the pipes to the worker process.
 
-Both ways, a message is a line of JSON. A bare number from the worker is a token, and a null
-is its pulse.
+Both ways, a message is a line of JSON. From the worker, a list holds what one step has to say to
+each leg, an object answers a call, and a null is its pulse.
 """
 
 import asyncio
 import itertools
 import sys
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -32,7 +34,7 @@ class Child:
         self._process, self._stdin, self._stdout = process, process.stdin, process.stdout
         self._numbers = itertools.count()
         self._calls: dict[int, asyncio.Future[Json | None]] = {}
-        self._output: asyncio.Queue[list[Any] | None] = asyncio.Queue()
+        self._channels: dict[int, asyncio.Queue[list[Any] | None]] = {}
         self._listener: asyncio.Task[None] | None = None
         self._watcher: asyncio.Task[None] | None = None
         self._missed_pulses = 0
@@ -89,9 +91,19 @@ class Child:
             raise Rejected(message["error"])
         return message["result"]
 
-    async def output(self) -> list[Any]:
-        """The running leg's next messages."""
-        messages = await self._output.get() if self.alive or not self._output.empty() else None
+    @contextmanager
+    def channel(self) -> Iterator[int]:
+        """A number for one leg's messages. Those that come after it has closed are dropped."""
+        self._channels[number := next(self._numbers)] = asyncio.Queue()
+        try:
+            yield number
+        finally:
+            del self._channels[number]
+
+    async def output(self, channel: int) -> list[Any]:
+        """A leg's next messages."""
+        queue = self._channels[channel]
+        messages = await queue.get() if self.alive or not queue.empty() else None
         if messages is None:
             raise self._loss()
         return messages
@@ -111,17 +123,18 @@ class Child:
         unfinished = b""
         while chunk := await self._stdout.read(1 << 20):
             *lines, unfinished = (unfinished + chunk).split(b"\n")
-            output = []
+            output: defaultdict[int, list[Any]] = defaultdict(list)
             for message in map(orjson.loads, lines):
-                if isinstance(message, dict) and "call" in message:
+                if isinstance(message, dict):
                     # This is no sign of life, because other threads answer beside a stuck leg.
                     self._answer(message["call"], message)
                     continue
                 self._missed_pulses = 0
-                if message is not None:
-                    output.append(message)
-            if output and self.alive:
-                self._output.put_nowait(output)
+                for channel, said in message or ():
+                    output[channel].append(said)
+            for channel, messages in output.items():
+                if self.alive and channel in self._channels:
+                    self._channels[channel].put_nowait(messages)
         self._end("crashed")
 
     async def _watch(self, stall_timeout: float) -> None:
@@ -141,7 +154,8 @@ class Child:
             self._process.kill()
         if self._watcher:
             self._watcher.cancel()
-        self._output.put_nowait(None)
+        for queue in self._channels.values():
+            queue.put_nowait(None)
         for number in self._calls:
             self._answer(number, None)
 

@@ -1,32 +1,36 @@
 """The embedded model, as the proxy sees it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+import itertools
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
 from thinkcap_backends.engines.embedded.child import Child
 from thinkcap_backends.engines.embedded.options import EmbeddedOptions
-from thinkcap_backends.errors import EngineError, EngineLost, Rejected, Unreachable
-from thinkcap_backends.leg import Json, Leg, LegReport, Tokens
+from thinkcap_backends.engines.embedded.seat import EmbeddedSeat
+from thinkcap_backends.errors import EngineLost, Unreachable
+from thinkcap_backends.leg import Json
 from thinkcap_backends.protocol import Chat, Engine, ModelCard, Seat
-from thinkcap_backends.sampling import logit_biases
 from thinkcap_backends.text.vocabulary import Vocabulary
 
 
 class EmbeddedEngine(Engine):
-    """A model in a child process, which takes one turn at a time."""
+    """A model in a child process, which runs several turns in one context."""
 
     why_no_probes = None
     takes_a_cache_salt = True
 
     def __init__(self, options: EmbeddedOptions, child: Child, hello: Json) -> None:
-        super().__init__(_card(options, hello), slots=1)
+        super().__init__(_card(options, hello), options.slots)
         self.child = child
         self._options = options
-        self._leg_open = False
         self._reviving = asyncio.Lock()
+        self._turns = itertools.count()
+        self._suspects = 0
+        """How many turns were running in a crash, and have yet to come back."""
+        self._suspect_is_seated = False
 
     @classmethod
     async def start(cls, options: EmbeddedOptions) -> "EmbeddedEngine":
@@ -36,7 +40,6 @@ class EmbeddedEngine(Engine):
         """Replace the process, and keep the queue of turns."""
         await self.child.close()
         self.child, hello = await Child.start(self._options)
-        self._leg_open = False
         if hello["fingerprint"] != self.card.fingerprint:
             self.card = _card(self._options, hello)
 
@@ -54,30 +57,24 @@ class EmbeddedEngine(Engine):
         tokens: list[list[int]] = await self._call("tokenize", texts=texts)
         return tokens
 
+    def admits(self, tokens: int) -> bool:
+        """Turns go on one at a time after a crash, so that its cause cannot fail the others."""
+        return self.slots.has_room and not self._suspect_is_seated
+
     @asynccontextmanager
     async def seat(self, prompt: Sequence[int]) -> AsyncIterator[Seat]:
         async with self.slots.take():
-            yield _EmbeddedSeat(self)
-
-    async def run(self, leg: Leg, report: LegReport) -> AsyncGenerator[Tokens, None]:
-        if not self.child.alive:
-            raise Unreachable("the embedded engine is down")
-        with suppress(Rejected, EngineError):
-            while self._leg_open:  # what is left of an abandoned leg
-                await self._receive(LegReport())
-        sampling = {**leg.sampling, "logit_bias": logit_biases(leg)}
-        fields = {"ids": leg.ids, "limit": leg.limit, "stop": leg.stop, "grammar": leg.grammar}
-        fields |= {"forks": leg.forks, "opens": leg.opens, "aside": leg.aside, "sampling": sampling}
-        self.child.send("generate", leg=fields)
-        self._leg_open = True
-        try:
-            while self._leg_open:
-                tokens = await self._receive(report)
-                if tokens.ids:
-                    yield tokens
-        finally:
-            if self._leg_open:
-                self.child.send("abort")
+            self._suspect_is_seated = is_suspect = self._suspects > 1
+            self._suspects = max(self._suspects - 1, 0)
+            seat = EmbeddedSeat(self.child, next(self._turns))
+            try:
+                yield seat
+            except EngineLost as loss:
+                self._suspects += not isinstance(loss, Unreachable)
+                raise
+            finally:
+                seat.leave()
+                self._suspect_is_seated = self._suspect_is_seated and not is_suspect
 
     async def _call(self, operation: str, **arguments: Any) -> Any:
         """A turn that is still building its prompt has no driver to move it, so try once more."""
@@ -89,42 +86,6 @@ class EmbeddedEngine(Engine):
             if self.card is not card:  # the file now holds another model
                 raise
         return await self.child.call(operation, **arguments)
-
-    async def _receive(self, report: LegReport) -> Tokens:
-        tokens = Tokens([])
-        try:
-            messages = await self.child.output()
-        except EngineLost:
-            self._leg_open = False
-            raise
-        for message in messages:
-            if isinstance(message, int):
-                tokens.ids.append(message)
-            elif "logprob" in message:
-                tokens.ids.append(message["id"])
-                tokens.logprobs.append(message)
-            else:
-                self._leg_open = False
-                if "param" in message:
-                    raise Rejected(message["error"], param=message["param"])
-                if "error" in message:
-                    raise EngineError(message["error"])
-                report.timings = message
-                report.reused, report.read = message["cache_n"], message["prompt_n"]
-        return tokens
-
-
-class _EmbeddedSeat:
-    def __init__(self, engine: EmbeddedEngine) -> None:
-        self.report = LegReport()
-        self._engine = engine
-
-    def generate(self, leg: Leg) -> AsyncGenerator[Tokens, None]:
-        self.report = LegReport()
-        return self._engine.run(leg, self.report)
-
-    def stop(self) -> None:
-        self._engine.child.send("stop")
 
 
 def _card(options: EmbeddedOptions, hello: Json) -> ModelCard:

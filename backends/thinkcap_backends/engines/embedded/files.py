@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
+from thinkcap_backends.engines.embedded.options import FOR_SEVERAL_MODELS
 from thinkcap_backends.errors import SetupError
 
 DEFAULT_REPO = "ggml-org/SmolLM3-3B-GGUF"
@@ -37,6 +38,10 @@ def find_model(name: str | None) -> Path:
     on_hub = _REPO.fullmatch(name)
     if on_hub and not path.exists() and path.suffix.lower() != ".gguf":
         path = _download(on_hub["repo"], on_hub["quant"])
+    if path.is_dir():
+        raise SetupError(
+            f"{path} is a folder, and --model takes one GGUF file: {FOR_SEVERAL_MODELS}"
+        )
     try:
         with path.open("rb") as file:
             magic = file.read(4)

@@ -8,7 +8,7 @@ from typing import Any
 import llama_cpp
 
 from thinkcap_backends.engines.embedded.device import find_device
-from thinkcap_backends.engines.embedded.options import DEFAULT_CONTEXT, EmbeddedOptions
+from thinkcap_backends.engines.embedded.options import BATCH, DEFAULT_CONTEXT, EmbeddedOptions
 from thinkcap_backends.errors import SetupError
 from thinkcap_backends.leg import Json
 from thinkcap_backends.protocol import Chat
@@ -17,7 +17,6 @@ from thinkcap_backends.text.vocabulary import fingerprint
 
 llama: Any = llama_cpp  # its annotations do not match what ctypes accepts
 
-BATCH = 512
 _ALL_LAYERS = 0x7FFFFFFF
 _LOG_LEVEL_ERROR = 4
 _CONTROL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
@@ -42,6 +41,7 @@ class LoadedModel:
         llama.llama_backend_init()
         has_gpu, build = llama.llama_supports_gpu_offload(), llama.llama_print_system_info()
         self._device = find_device(build.decode(), has_gpu, options.gpu_layers, _errors)
+        self.is_on_a_gpu = bool(has_gpu) and options.gpu_layers != 0
         _errors.clear()  # the driver's complaints must not hide those about the model
         loading = llama.llama_model_default_params()
         loading.n_gpu_layers = _ALL_LAYERS if options.gpu_layers is None else options.gpu_layers
@@ -133,6 +133,9 @@ class LoadedModel:
         default = min(trained, DEFAULT_CONTEXT)
         settings.n_ctx = default if options.context is None else options.context
         settings.n_batch = settings.n_ubatch = BATCH
+        # Each turn has a sequence and a fork of it, and any one of them may take all the cells.
+        settings.n_seq_max = settings.n_outputs_max = 2 * options.slots
+        settings.kv_unified = True
         settings.n_threads = settings.n_threads_batch = options.threads or _default_threads()
         # With checkpoints to go back to, sliding-window layers need to keep only their window.
         settings.swa_full = options.cache_ram == 0
@@ -142,7 +145,7 @@ class LoadedModel:
             cause = f" ({_errors[0]})" if _errors else ""
             raise SetupError(
                 f"its context does not fit in memory or its GPU does not start{cause}, so lower "
-                "--ctx-size or --gpu-layers"
+                "--ctx-size, --slots or --gpu-layers"
             )
         return context
 

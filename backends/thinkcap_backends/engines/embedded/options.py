@@ -4,7 +4,14 @@ from dataclasses import dataclass
 
 DEFAULT_CONTEXT = 32_768  # a model's full context can take more memory than its weights
 DEFAULT_CACHE_RAM = 8192  # MiB, as in llama-server
+DEFAULT_SLOTS = 4
+MOST_SLOTS = 128  # llama.cpp has 256 sequences, and each turn needs a second one for its probes.
+BATCH = 512
 PULSES_PER_TIMEOUT = 4
+FOR_SEVERAL_MODELS = (
+    "to serve several models, run llama-server's router (llama-server --models-dir FOLDER) or "
+    "Ollama, and pass its address to --upstream"
+)
 
 
 @dataclass(frozen=True)
@@ -21,3 +28,4 @@ class EmbeddedOptions:
     """MiB for checkpoints and for conversations that are set aside. None is no limit."""
     stall_timeout: float = 120
     """Seconds without a sign of life after which the worker counts as frozen."""
+    slots: int = DEFAULT_SLOTS

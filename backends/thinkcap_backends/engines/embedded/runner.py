@@ -1,103 +1,168 @@
-"""Runs legs on the model's one context, and reads only what that does not hold yet."""
+"""Runs the legs of all turns together, one batch at a time."""
 
 import math
 import time
-from collections.abc import Callable, Collection, Sequence
-from contextlib import closing
+from dataclasses import dataclass
 from typing import Any
 
+from thinkcap_backends.engines.embedded.batch import Batch
 from thinkcap_backends.engines.embedded.cache import Cache
+from thinkcap_backends.engines.embedded.faults import told
+from thinkcap_backends.engines.embedded.generation import Generation
 from thinkcap_backends.engines.embedded.memory import ContextMemory
-from thinkcap_backends.engines.embedded.model import BATCH, LoadedModel, llama
-from thinkcap_backends.engines.embedded.options import DEFAULT_CACHE_RAM
-from thinkcap_backends.engines.embedded.sampler import Sampler
-from thinkcap_backends.errors import EngineError
+from thinkcap_backends.engines.embedded.model import LoadedModel
+from thinkcap_backends.engines.embedded.options import BATCH
+from thinkcap_backends.engines.embedded.scheduler import Job, Scheduler
+from thinkcap_backends.engines.embedded.sequence import Sequence
+from thinkcap_backends.errors import ContextExceeded, Rejected
 from thinkcap_backends.leg import Json, Leg
 
-_ABORTED = 2
-_BATCH_SECONDS = BATCH / 4  # a very slow machine reads four tokens a second
+_BATCH_SECONDS = BATCH / 4  # A very slow machine reads four tokens a second.
+# A step lasts as long as its chunk takes. A CPU is busy with a few dozen tokens, and a GPU is not.
+_CHUNK_ON_A_CPU, _CHUNK_ON_A_GPU = 32, BATCH
+
+
+@dataclass
+class _Turn:
+    job: Job
+    fork: Job | None = None
+    was_crowded_out: bool = False
 
 
 class Runner:
-    """Reads a leg's ids and makes its tokens."""
+    """Takes the proxy's commands, and leaves what it has to say in `messages`."""
 
-    def __init__(self, model: LoadedModel, cache_ram: int | None = DEFAULT_CACHE_RAM) -> None:
-        self.stopping = False
-        """End the leg after the next token."""
-        self.aborting = False
-        """Give up even in the middle of the prompt."""
+    def __init__(self, model: LoadedModel, cache_ram: int | None) -> None:
+        self.messages: list[tuple[int, Any]] = []
+        """Each is for one leg's channel: a token, news of its progress, or its end."""
         self.quiet_until = math.inf
         """Until this moment, a silent runner is idle or reading. After it, tokens are due."""
+        self.cache = Cache(ContextMemory(model), cache_ram)
         self._model = model
-        self._memory = ContextMemory(model)
-        self.cache = Cache(self._memory, cache_ram)
-        self._tokens = (llama.llama_token * BATCH)()
-        self._batch = llama.llama_batch_get_one(self._tokens, BATCH)
-        self._abort_check = llama.ggml_abort_callback(lambda _: self.aborting)
+        self._batch = Batch(model)
+        self._scheduler = Scheduler(
+            self.cache, _CHUNK_ON_A_GPU if model.is_on_a_gpu else _CHUNK_ON_A_CPU
+        )
+        self._turns: dict[int, _Turn] = {}
+        self._running: dict[Job, Generation] = {}
 
-    def run(self, leg: Leg, send: Callable[[Any], None]) -> Json:
-        """Send each token as it is made, and return llama.cpp's timings."""
+    def generate(self, turn: int, channel: int, leg: Leg) -> None:
+        """Start a leg, in place of the turn's last one if that is still running."""
+        if turn not in self._turns:
+            self._turns[turn] = _Turn(Job(leg, Sequence(leg.sampling.get("cache_salt"))))
+        job = self._turns[turn].job
+        self._close(job)
+        try:
+            self._running[job] = self._generation(leg, channel)
+        except Exception as error:
+            self.messages.append((channel, told(error)))
+        else:
+            self._scheduler.run(job, leg)
+
+    def fork(self, turn: int, channel: int, leg: Leg) -> None:
+        """Run a probe beside the leg that has just been started. Each ends with the other."""
+        own = self._turns[turn]
+        try:
+            generation = self._generation(leg, channel)
+        except Exception as error:
+            self.messages.append((channel, told(error)))
+            return
+        own.fork = self._scheduler.fork(own.job, leg) or Job(leg, Sequence(), is_fork=True)
+        self._running[own.fork] = generation
+
+    def join(self, turn: int, *, kept: bool) -> None:
+        """Go on with either the fork's sequence or the turn's own, and drop the other."""
+        own = self._turns[turn]
+        fork, own.fork = own.fork, None
+        if fork:
+            self._close(fork)
+            if kept:
+                own.job.sequence, fork.sequence = fork.sequence, own.job.sequence
+            if fork in self._scheduler.jobs:
+                self._scheduler.end(fork, keep=False)
+
+    def stop(self, turn: int) -> None:
+        if generation := self._running.get(self._turns[turn].job):
+            generation.stopping = True
+
+    def leave(self, turn: int) -> None:
+        self.join(turn, kept=False)
+        job = self._turns.pop(turn).job
+        self._close(job)
+        if job in self._scheduler.jobs:
+            self._scheduler.end(job)
+
+    def step(self) -> bool:
+        """Decode one batch. Return whether there was anything to do."""
         self.quiet_until = time.monotonic() + _BATCH_SECONDS
+        parts = self._scheduler.next_batch()
         try:
-            with closing(Sampler(self._model, leg)) as sampler:
-                start = time.perf_counter()
-                checkpoints = self.cache.prepare(leg)
-                reused = self.cache.length
-                complete = self._read(leg.ids, checkpoints)
-                read = time.perf_counter()
-                made = self._generate(leg, sampler, send) if complete else 0
-        finally:
+            if parts:
+                self._decode(parts)
+        except Exception as error:  # What a failed batch has left in the context is unknown.
+            for job, _ in parts:
+                self.cache.forget(job.sequence)
+                self._end(job, told(error))
+        for turn in self._turns.values():
+            if turn.fork:
+                self._end_together(turn.job, turn.fork)
+            if turn.job.crowded_out != turn.was_crowded_out:
+                turn.was_crowded_out = turn.job.crowded_out
+                self._tell(turn.job, {"crowded_out": turn.was_crowded_out})
+        if not parts:
             self.quiet_until = math.inf
-        return {
-            "cache_n": reused,
-            "prompt_n": len(leg.ids) - reused,
-            "prompt_ms": (read - start) * 1e3,
-            "predicted_n": made,
-            "predicted_ms": (time.perf_counter() - read) * 1e3,
-        }
+        return bool(parts)
 
-    def _read(self, ids: Sequence[int], checkpoints: Collection[int]) -> bool:
-        # The check runs for every node of the graph, which is too often for single tokens. A model
-        # that forgets finishes its batch, because half of one would spoil all that it has read.
-        if len(ids) - self.cache.length > 1 and not self._memory.forgets:
-            llama.llama_set_abort_callback(self._model.context, self._abort_check, None)
-        try:
-            while (start := self.cache.length) < len(ids):
-                self.quiet_until = time.monotonic() + _BATCH_SECONDS
-                if start in checkpoints:
-                    self.cache.checkpoint()
-                end = min([start + BATCH, *(place for place in checkpoints if place > start)])
-                if self.aborting or not self._commit(ids[start:end]):
-                    return False
-            return True
-        finally:
-            llama.llama_set_abort_callback(self._model.context, llama.ggml_abort_callback(), None)
+    def _generation(self, leg: Leg, channel: int) -> Generation:
+        """A leg that cannot be decoded is refused here, or it would fail its whole batch."""
+        if len(leg.ids) + leg.limit - 1 > self.cache.capacity:
+            raise ContextExceeded(f"the context has only {self.cache.capacity} tokens")
+        if not 0 <= min(leg.ids) <= max(leg.ids) < len(self._model.pieces):
+            raise Rejected("the prompt has an id that is not in the vocabulary", param="prompt")
+        return Generation(self._model, leg, channel)
 
-    def _commit(self, ids: Sequence[int]) -> bool:
-        self._tokens[: len(ids)] = ids
-        self._batch.n_tokens = len(ids)
-        status = llama.llama_decode(self._model.context, self._batch)
-        if status == 0:
-            self.cache.extend(ids)
-            return True
-        self.cache.undo_batch()
-        if status == _ABORTED:
-            return False
-        raise EngineError(f"the embedded engine could not decode (status {status})")
+    def _decode(self, parts: list[tuple[Job, int]]) -> None:
+        batch, rows, last = self._batch, [], 0
+        for job, count in parts:
+            sequence, generation = job.sequence, self._running[job]
+            assert sequence.seq_id is not None
+            start = len(sequence.ids)
+            is_whole, ids = start + count == len(job.ids), job.ids[start : start + count]
+            last = batch.add(sequence.seq_id, start, ids, wants_logits=is_whole)
+            self.cache.extend(sequence, ids)
+            generation.note_reading(start, count)
+            if is_whole:
+                rows.append((job, generation, last))
+            if job.leg.opens and not generation.made:
+                self._tell(job, {"progress": (generation.reused, start + count)})
+        if last + 1 == len(rows) and all(generation.made for _, generation, _ in rows):
+            self.quiet_until = 0
+        batch.decode()
+        for job, generation, row in rows:
+            token, message = generation.draw(row)
+            job.ids.append(token)
+            self.messages.append((generation.channel, message))
+            if generation.is_over:
+                self._end(job, {"report": generation.report})
 
-    def _generate(self, leg: Leg, sampler: Sampler, send: Callable[[Any], None]) -> int:
-        stops = [stop.encode() for stop in leg.stop]
-        overlap = max(map(len, stops), default=0)
-        recent = b""
-        for made in range(1, leg.limit + 1):
-            token = sampler.sample()
-            send(sampler.describe(token) if sampler.alternatives else token)
-            self.quiet_until = 0  # not sooner, because a GPU finishes reading inside `sample`
-            if made == leg.limit or self.stopping or token in self._model.ends:
-                break
-            if stops:
-                recent = recent[-overlap:] + self._model.pieces[token]
-                if any(stop in recent for stop in stops):
-                    break
-            self._commit((token,))
-        return made
+    def _end_together(self, job: Job, fork: Job) -> None:
+        thought, probe = self._running.get(job), self._running.get(fork)
+        if probe and not (thought and fork.is_in):
+            self._end(fork, {"report": probe.report, "broken_off": True})
+        if thought and fork not in self._running:
+            thought.stopping = True
+            if thought.made:  # A leg that made no token would lead to the same probe again.
+                self._end(job, {"report": thought.report})
+
+    def _tell(self, job: Job, message: Json) -> None:
+        if generation := self._running.get(job):
+            self.messages.append((generation.channel, message))
+
+    def _end(self, job: Job, message: Json) -> None:
+        self._tell(job, message)
+        self._close(job)
+
+    def _close(self, job: Job) -> None:
+        job.ids = []
+        if generation := self._running.pop(job, None):
+            generation.close()

@@ -80,22 +80,23 @@ class Sampler:
         if self._grammar:
             llama.llama_sampler_free(self._grammar)
 
-    def sample(self) -> int:
+    def sample(self, row: int) -> int:
+        """`row` is the place of the last id in the batch that has just been decoded."""
         if self._grammar is None:
-            return int(llama.llama_sampler_sample(self._chain, self._model.context, -1))
+            return int(llama.llama_sampler_sample(self._chain, self._model.context, row))
         # Checking a whole vocabulary against a grammar is slow, so try the free choice first.
-        token = self._choose(self._chain)
+        token = self._choose(row, self._chain)
         trial = np.array([(token, 1, 0)], _CANDIDATE)
         _apply(trial, self._grammar)
         if trial["logit"][0] == -math.inf:
-            token = self._choose(self._grammar, self._chain)
+            token = self._choose(row, self._grammar, self._chain)
         llama.llama_sampler_accept(self._grammar, token)
         llama.llama_sampler_accept(self._chain, token)
         return token
 
-    def describe(self, token: int) -> Json:
+    def describe(self, token: int, row: int) -> Json:
         """The log probabilities of the token just sampled and of its best alternatives."""
-        logits = self._logits()
+        logits = self._logits(row)
         logprobs = logits - np.logaddexp.reduce(logits, dtype=np.float64)
         count = min(self.alternatives, self._size)
         best = sorted(np.argpartition(logits, -count)[-count:], key=lambda t: -logits[t])
@@ -108,13 +109,13 @@ class Sampler:
 
         return entry(token) | {"top_logprobs": [entry(int(other)) for other in best]}
 
-    def _logits(self) -> Any:
-        pointer = llama.llama_get_logits_ith(self._model.context, -1)
+    def _logits(self, row: int) -> Any:
+        pointer = llama.llama_get_logits_ith(self._model.context, row)
         return np.ctypeslib.as_array(pointer, (self._size,))
 
-    def _choose(self, *samplers: Any) -> int:
+    def _choose(self, row: int, *samplers: Any) -> int:
         candidates = np.zeros(self._size, _CANDIDATE)
-        candidates["id"], candidates["logit"] = np.arange(self._size), self._logits()
+        candidates["id"], candidates["logit"] = np.arange(self._size), self._logits(row)
         array = _apply(candidates, *samplers)
         return int(array.data[array.selected].id)
 

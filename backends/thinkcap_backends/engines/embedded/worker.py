@@ -4,13 +4,15 @@ import os
 import sys
 import threading
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 import orjson
 
+from thinkcap_backends.engines.embedded.faults import told
 from thinkcap_backends.engines.embedded.options import PULSES_PER_TIMEOUT, EmbeddedOptions
-from thinkcap_backends.errors import Failure, Rejected
 from thinkcap_backends.leg import Json, Leg
 from thinkcap_backends.protocol import Chat
 
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Worker:
-    """Runs legs in one thread, and renders and tokenizes in others."""
+    """Runs the model in one thread, and renders and tokenizes in others."""
 
     _runner: "Runner"
 
@@ -27,23 +29,17 @@ class Worker:
         self._pipe = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)  # whatever native code prints must stay out of the pipe
         self._writing = threading.Lock()
+        self._commands: SimpleQueue[Json] = SimpleQueue()
 
     def serve(self, options: EmbeddedOptions) -> None:
-        generating, answering = ThreadPoolExecutor(1), ThreadPoolExecutor(2)
-        generating.submit(self._load, options)
+        answering = ThreadPoolExecutor(2)
+        threading.Thread(target=self._work, args=[options]).start()
         threading.Thread(target=self._pulse, args=[options.stall_timeout], daemon=True).start()
         for line in sys.stdin.buffer:
-            command = orjson.loads(line)
-            match command["op"]:
-                case "generate":
-                    self._runner.stopping = self._runner.aborting = False
-                    generating.submit(self._generate, Leg(**command["leg"]))
-                case "stop":
-                    self._runner.stopping = True
-                case "abort":
-                    self._runner.stopping = self._runner.aborting = True
-                case _:
-                    answering.submit(self._answer, command)
+            if "call" in (command := orjson.loads(line)):
+                answering.submit(self._answer, command)
+            else:
+                self._commands.put(command)
         os._exit(0)  # the proxy is gone, so do not wait for native code
 
     def _send(self, message: Any) -> None:
@@ -59,41 +55,65 @@ class Worker:
             if not hasattr(self, "_runner") or time.monotonic() < self._runner.quiet_until:
                 self._send(None)
 
-    def _load(self, options: EmbeddedOptions) -> None:
+    def _work(self, options: EmbeddedOptions) -> None:
         try:
-            # Loading the native library can fail too, and the proxy should hear why.
-            from thinkcap_backends.engines.embedded.model import LoadedModel
-            from thinkcap_backends.engines.embedded.runner import Runner
-
-            self._model = LoadedModel(options)
-            self._runner = Runner(self._model, options.cache_ram)
-            self._send(self._model.describe())
+            self._load(options)
         except Exception as error:
             self._send({"error": str(error)})
-
-    def _generate(self, leg: Leg) -> None:
+            return
         try:
-            self._send(self._runner.run(leg, self._send))
-        except Exception as error:
-            blame = {"param": error.param} if isinstance(error, Rejected) else {}
-            self._send({"error": _explain(error), **blame})
+            self._run()
+        except Exception:  # The proxy starts another worker, on which every turn goes on.
+            traceback.print_exc()
+            os._exit(1)
+
+    def _load(self, options: EmbeddedOptions) -> None:
+        # Loading the native library can fail too, and the proxy should hear why.
+        from thinkcap_backends.engines.embedded.model import LoadedModel
+        from thinkcap_backends.engines.embedded.runner import Runner
+
+        self._model = LoadedModel(options)
+        self._runner = Runner(self._model, options.cache_ram)
+        self._send(self._model.describe())
+
+    def _run(self) -> None:
+        runner, commands, is_busy = self._runner, self._commands, False
+        while True:
+            if not is_busy:
+                self._obey(commands.get())
+            while not commands.empty():
+                self._obey(commands.get())
+            is_busy = runner.step()
+            if runner.messages:
+                self._send(runner.messages)
+                runner.messages.clear()
+
+    def _obey(self, command: Json) -> None:
+        runner, turn = self._runner, command["turn"]
+        match command["op"]:
+            case "generate":
+                (channel, leg), *probes = command["legs"]
+                runner.generate(turn, channel, Leg(**leg))
+                for channel, leg in probes:
+                    runner.fork(turn, channel, Leg(**leg))
+            case "join":
+                runner.join(turn, kept=command["kept"])
+            case "stop":
+                runner.stop(turn)
+            case "leave":
+                runner.leave(turn)
 
     def _answer(self, command: Json) -> None:
         """Every call gets a reply, even one whose result cannot be sent, or it would hang."""
         try:
             self._send({"call": command["call"], "result": self._result(command)})
         except Exception as error:
-            self._send({"call": command["call"], "error": _explain(error)})
+            self._send({"call": command["call"], **told(error)})
 
     def _result(self, command: Json) -> object:
         if command["op"] == "render":
             return self._model.render(Chat(**command["chat"]))
         return [self._model.tokenize(text) for text in command["texts"]]
-
-
-def _explain(error: Exception) -> str:
-    text = str(error) if isinstance(error, Failure) else f"the embedded engine failed: {error!r}"
-    return text.encode(errors="replace").decode()
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from thinkcap.dialects.reply import Reply
 from thinkcap.model.markers import Zone
 from thinkcap.runtime.driver import Driver
 from thinkcap.runtime.ledger import Ledger
-from thinkcap.runtime.probe import probe, true_logprobs
+from thinkcap.runtime.probe import probe, sampled, true_logprobs
 from thinkcap.runtime.service import Service
 from thinkcap.turn.limits import Limits
 from thinkcap.turn.phases import Probing
@@ -139,7 +139,7 @@ class Sweep:
             return known
         sampling = {**request.sampling, "seed": seeds.derived(request.sampling["seed"], at)}
         async with lease.seat(probing.leg.ids) as seat:
-            made = await probe(seat, replace(probing.leg, opens=True), kind, sampling)
+            made = await probe(seat, sampled(replace(probing.leg, opens=True), kind, sampling))
         record = RecordedProbe(question, at, made.ids, true_logprobs(made) or [], kind.value, limit)
         self._results.add(record)
         return record

@@ -7,10 +7,8 @@ import pytest
 
 from tests.support import engines
 from tests.support.puppet import ATTENTION, HYBRID, SLIDING
+from tests.support.runner import Rig, ids, opening
 from tests.support.scripts import REPLY, long_thought, words
-from thinkcap_backends.engines.embedded.model import LoadedModel, llama
-from thinkcap_backends.engines.embedded.options import EmbeddedOptions
-from thinkcap_backends.engines.embedded.runner import Runner
 from thinkcap_backends.leg import Leg
 
 ARCHS = pytest.mark.parametrize("arch", [HYBRID, SLIDING, ATTENTION])
@@ -61,47 +59,19 @@ def test_no_request_reads_more_than_llama_server_alone(serve_on, llama_server, t
 
 
 @pytest.mark.parametrize(("size", "kept"), [(0, False), (-1, True), (16, True)])
-def test_cache_ram_says_whether_a_chat_outlasts_a_side_request(serve_on, size, kept):
-    proxy = serve_on("embedded", long_thought(20), "--cache-ram", size)
-    *_, back = (proxy.ask(5, messages=chat) for chat in (CHAT, [user(4)], CHAT))
+def test_cache_ram_says_whether_a_chat_outlasts_a_request_that_needs_its_cells(
+    serve_on, size, kept
+):
+    proxy = serve_on("embedded", long_thought(20), "--cache-ram", size, context=4096)
+    *_, back = (proxy.ask(5, messages=chat) for chat in (CHAT, [user(4, 1500)], CHAT))
     cached = back.usage.prompt_tokens_details.cached_tokens
     assert cached == (back.usage.prompt_tokens - 4 if kept else 0)
 
 
 @pytest.fixture
-def runner(model):
-    """The worker's own runner, on a puppet whose logits depend on its whole state."""
-    loaded = []
-
-    def start(arch, cache_ram=None):
-        path = model(long_thought(50, arch=arch, sway=0.05))
-        loaded.append(LoadedModel(EmbeddedOptions(str(path), 20_000, 1, cache_ram=cache_ram)))
-        return Runner(loaded[-1], cache_ram)
-
-    yield start
-    for one in loaded:
-        llama.llama_free(one.context)
-        llama.llama_model_free(one.handle)
-
-
-def ids(seed, length):
-    """The words of `long_thought(50)`. A puppet's letters would all give the same state."""
-    return random.Random(seed).choices(range(268, 318), k=length)
-
-
-def opening(prompt, *forks):
-    return Leg(prompt, 1, forks=forks, opens=True, sampling={"temperature": 0})
-
-
-def reads(runner, leg):
-    return runner.run(leg, lambda _: None)["prompt_n"]
-
-
-def odds(runner, leg):
-    """The log probabilities of all tokens after the leg's ids."""
-    sent = []
-    runner.run(replace(leg, sampling={"temperature": 0, "n_probs": 999}), sent.append)
-    return {entry["id"]: entry["logprob"] for entry in sent[0]["top_logprobs"]}
+def runner(model, enter):
+    """On a puppet whose logits depend on its whole state."""
+    return lambda arch, *rest: enter(Rig(model(long_thought(50, arch=arch, sway=0.05)), *rest))
 
 
 @ARCHS
@@ -115,72 +85,65 @@ def test_a_restored_state_gives_the_logits_of_a_fresh_read(runner, arch, cache_r
         prompt = earlier[:cut] + ids(step + 2, dice.choice([0, 1, 40, 600]) if cut else 9)
         prompts.append(prompt)
         leg = replace(opening(prompt, cut // 2, cut), limit=dice.choice([1, 30]))
-        fresh.cache.prepare(Leg([0, 0], 1))
-        assert odds(cached, leg) == pytest.approx(odds(fresh, leg), abs=0.02), step
-        assert cache_ram is None or cached.cache.size <= cache_ram << 20
-        saved = max(saved, cached.cache.size)
+        assert cached.odds(leg) == pytest.approx(fresh.fresh_odds(prompt), abs=0.02), step
+        assert cache_ram is None or cached.cache.shelf.size <= cache_ram << 20
+        saved = max(saved, cached.cache.shelf.size)
     assert saved
 
 
 @FORGETFUL
 def test_a_turns_later_legs_leave_its_checkpoints_alone(runner, arch):
     engine, prompt = runner(arch), ids(0, 2000)
-    reads(engine, opening(prompt, 1000))
-    size = engine.cache.size
+    engine.finish(engine.start(0, opening(prompt, 1000)))
+    size = engine.cache.shelf.size
     for length in range(20, 1500, 20):
-        assert reads(engine, Leg(prompt + ids(1, length), 1)) == 20
-    assert engine.cache.size == size
-    assert reads(engine, opening(prompt, 1000)) == 4
-    assert reads(engine, opening(prompt[:1001] + ids(2, 999), 1000)) == 1000
+        assert engine.finish(engine.start(0, Leg(prompt + ids(1, length), 1))).read == 20
+    engine.runner.leave(0)
+    assert engine.cache.shelf.size == size
+    assert engine.reads(opening(prompt, 1000)) == 4
+    assert engine.reads(opening(prompt[:1001] + ids(2, 999), 1000)) == 1000
 
 
 @FORGETFUL
 def test_a_long_chat_keeps_its_system_prompt_and_places_far_apart(runner, arch):
     engine, chat = runner(arch), ids(0, 12_000)
-    reads(engine, opening(chat[:10_000], 500, 4000, 8800, 9900))
+    engine.reads(opening(chat[:10_000], 500, 4000, 8800, 9900))
     for end in range(10_050, 12_000, 50):  # these leave far more checkpoints than are kept
-        reads(engine, opening(chat[:end], 500, 4000, 8800, end - 30))
-    assert reads(engine, opening([*chat[:8900], 0], 500, 4000, 8800)) == 101
-    assert reads(engine, opening([*chat[:4100], 0], 500, 4000)) == 3601
+        engine.reads(opening(chat[:end], 500, 4000, 8800, end - 30))
+    assert engine.reads(opening([*chat[:8900], 0], 500, 4000, 8800)) == 101
+    assert engine.reads(opening([*chat[:4100], 0], 500, 4000)) == 3601
 
 
 def test_a_model_that_needs_no_checkpoints_keeps_none(runner):
     engine = runner(ATTENTION)
     for length in (1000, 1000, 2000):
-        reads(engine, opening(ids(0, length), 500))
-    assert engine.cache.size == 0
+        engine.reads(opening(ids(0, length), 500))
+    assert engine.cache.shelf.size == 0
 
 
 @ARCHS
 def test_two_chats_with_one_system_prompt_take_turns(runner, arch):
     engine, system = runner(arch), ids(0, 2000)
     chats = [[*system, 0, *ids(1, 600)], [*system, 1, *ids(2, 600)]]
-    assert [reads(engine, opening(chat, 2000)) for chat in chats] == [2601, 601]
+    assert [engine.reads(opening(chat, 2000)) for chat in chats] == [2601, 601]
     for chat in chats * 2:
         chat += ids(3, 200)
-        assert reads(engine, opening(chat, 2000, len(chat) - 200)) == 200
+        assert engine.reads(opening(chat, 2000, len(chat) - 200)) == 200
 
 
 def test_the_oldest_conversation_goes_first_and_a_huge_one_pushes_none_out(runner):
-    engine = runner(ATTENTION, 1)  # room for about 3,700 tokens
+    engine = runner(ATTENTION, 1, 5120)  # Its RAM has room for about 3,700 tokens.
     old, recent, other, huge = ([n, *ids(n, size)] for n, size in enumerate([1500] * 3 + [5000]))
     for prompt in (old, recent, other, huge):
-        reads(engine, opening(prompt))
-    assert [reads(engine, opening(prompt)) for prompt in (recent, other, old)] == [1, 1, 1501]
+        engine.reads(opening(prompt))
+    assert [engine.reads(opening(prompt)) for prompt in (recent, other, old)] == [1, 1, 1501]
 
 
 @ARCHS
-def test_what_was_read_before_a_hang_up_is_kept(runner, monkeypatch, arch):
+def test_what_was_read_before_a_hang_up_is_kept(runner, arch):
     engine, leg = runner(arch), opening(ids(0, 3000))
-    decode = llama.llama_decode
-
-    def hang_up_in_the_third_batch(*arguments):
-        engine.aborting = engine.cache.length >= 1024
-        return decode(*arguments)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(llama, "llama_decode", hang_up_in_the_third_batch)
-        assert engine.run(leg, lambda _: None)["predicted_n"] == 0
-    engine.aborting = False
-    assert 1024 <= engine.cache.length < 2000
-    assert odds(engine, leg) == pytest.approx(odds(runner(arch), leg), abs=0.02)
+    engine.start(0, leg)
+    engine.step(), engine.step()
+    engine.runner.leave(0)
+    assert engine.reads(leg) == 3000 - 1024
+    assert engine.odds(leg) == pytest.approx(engine.fresh_odds(leg.ids), abs=0.02)
