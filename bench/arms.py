@@ -19,7 +19,7 @@ from tests.support.scripts import words
 CYCLE = words(3000)  # longer than any loop that thinkcap looks for
 ENDLESS = [puppet.TURN, "<think>", *CYCLE, CYCLE[0]]
 KEY = "sk-benchmark-on-loopback"
-_FIRST_TOKEN = re.compile(rb'"(reasoning_content|content|text)": ?"[^"]')
+TOKEN = re.compile(rb'"(reasoning_content|content|text)": ?"[^"]')
 _FIRST_ANSWER = re.compile(rb'"content": ?"[^"]')
 
 
@@ -118,7 +118,7 @@ async def _stream(session, url, body, expected):
     async with session.post(url, data=body, headers={"Content-Type": "application/json"}) as reply:
         async for chunk in reply.content.iter_any():
             now = time.perf_counter()
-            if first is None and _FIRST_TOKEN.search(chunk):
+            if first is None and TOKEN.search(chunk):
                 first = now - start
             if gap is None and _FIRST_ANSWER.search(chunk):
                 gap = now - last

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 
-from bench import arms
+from bench import arms, embedded
 from bench.arms import CYCLE, chat, cpu_seconds, megabytes, stream, stream_all
 from tests.servers import launch
 from tests.servers import puppet as hub_puppet
@@ -228,9 +228,9 @@ class Bench:
             print(f"\n{measure}")
             base = next(iter(by_arm.values()))
             for arm, values in by_arm.items():
-                spread = f"[{min(values):,.1f} to {max(values):,.1f}]"
+                spread = f"[{min(values):,.2f} to {max(values):,.2f}]"
                 ratio = f"n={len(values):<4}{_ratio(values, base):>7.2f}x"
-                print(f"  {arm:<14}{median(values):>10,.1f}  {spread:<24}{ratio}", flush=True)
+                print(f"  {arm:<14}{median(values):>10,.2f}  {spread:<24}{ratio}", flush=True)
         self.samples.clear()
 
 
@@ -276,8 +276,9 @@ def main():
             getattr(bench, part)()
             bench.report()
         if arguments.real:
-            bench.real(arguments.real)
-            bench.report()
+            for compare in (Bench.real, embedded.compare):
+                compare(bench, arguments.real)
+                bench.report()
 
 
 if __name__ == "__main__":

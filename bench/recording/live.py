@@ -1,62 +1,64 @@
-"""`auto` beside whole thoughts on a running thinkcap, on tool tasks that were not recorded.
+"""`auto` on the embedded engine, beside whole thoughts on llama-server alone, on tool tasks.
 
-    python -m bench.recording.live URL DATA OUT.jsonl
+    python -m bench.recording.live GGUF DATA OUT.jsonl
 
-Start thinkcap with `--budget auto`, and give its engine a slot for each task. Sampling is greedy,
-so that both arms have the same thought until one is ended. The first word of each is given, which
-makes SmolLM3 think at length. Replies are kept in OUT, and an arm that is whole is not run again.
+The tasks are not among the recorded ones. Four clients send them, and sampling is greedy, so that
+both arms begin with the same thought. Replies are kept in OUT, and none is asked for twice.
 """
 
 import argparse
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
+from bench import embedded
 from bench.recording import marking, tasks
 from bench.recording.replay import interval, saved
 from tests.support.engines import fetch
 
 UNRECORDED = 160
-ARMS = {"auto": {}, "whole thought": {"reasoning_budget_tokens": -1}}
+LONGEST = 1536
+"""Greedy thoughts can go on for ever, so both arms have the recording's limit."""
+ARMS = {
+    "thinkcap": {"reasoning_budget_tokens": LONGEST, "thinkcap": {"confidence": True}},
+    "alone": {"reasoning_budget_tokens": LONGEST},
+}
 
 
-def ask(url, task, **fields):
-    body = {
-        "messages": [*task["messages"], {"role": "assistant", "reasoning_content": "Okay"}],
-        "continue_final_message": "reasoning_content",
-        "tools": task["tools"],
-        "temperature": 0,
-    }
-    return fetch(url + "/v1/chat/completions", body | fields).json
-
-
-def measure(url, task, arm):
-    start = time.monotonic()
-    reply = ask(url, task, **ARMS[arm])
+def measure(url, arm, numbered):
+    (number, task), start = numbered, time.monotonic()
+    body = {"messages": task["messages"], "tools": task["tools"], "temperature": 0} | ARMS[arm]
+    reply = fetch(url + "/v1/chat/completions", body | {"max_tokens": 2 * LONGEST}).json
     functions = (call["function"] for call in reply["choices"][0]["message"].get("tool_calls", ()))
     calls = [{"name": f["name"], "arguments": json.loads(f["arguments"])} for f in functions]
     return {
         "arm": arm,
+        "task": number,
         "seconds": time.monotonic() - start,
         "tokens": reply["timings"]["predicted_n"],
         "calls": calls,
         "right": marking.are_accepted(calls, task["accepted"]),
-        "report": reply["thinkcap"],
+        "report": reply.get("thinkcap"),
     }
 
 
-def main(url, data, out, limit):
-    own = tasks.read(data / "tools.jsonl.gz")[UNRECORDED:][:limit]
+def run(model, own, out):
     out.touch()
-    with ThreadPoolExecutor(len(own)) as pool, out.open("a") as file:
-        # Both arms then find the prompts in the cache.
-        list(pool.map(lambda task: ask(url, task, max_tokens=64, reasoning_budget_tokens=1), own))
+    done = {(record["arm"], record["task"]) for record in tasks.read(out)}
+    with embedded.pair(model) as servers, out.open("a") as file:
         for arm in ARMS:
-            if not any(record["arm"] == arm for record in tasks.read(out)):
-                records = pool.map(measure, [url] * len(own), own, [arm] * len(own))
-                print(*map(json.dumps, records), sep="\n", file=file, flush=True)
-    auto, whole = ([r for r in tasks.read(out) if r["arm"] == arm] for arm in ARMS)
+            left = [(n, task) for n, task in enumerate(own) if (arm, n) not in done]
+            with ThreadPoolExecutor(embedded.SLOTS) as clients:
+                for record in clients.map(partial(measure, servers[arm].url, arm), left):
+                    print(json.dumps(record), file=file, flush=True)
+
+
+def main(model, data, out, limit):
+    run(model, own := tasks.read(data / "tools.jsonl.gz")[UNRECORDED:][:limit], out)
+    records = sorted(tasks.read(out), key=lambda record: record["task"])
+    auto, whole = ([r for r in records if r["arm"] == arm][: len(own)] for arm in ARMS)
     for name in ("tokens", "seconds"):
         pairs = [(a[name], w[name]) for a, w in zip(auto, whole, strict=True)]
         means = (f"{sum(column) / len(own):.0f}" for column in zip(*pairs, strict=True))
@@ -68,8 +70,7 @@ def main(url, data, out, limit):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("url")
-    parser.add_argument("data", type=Path)
-    parser.add_argument("out", type=Path)
+    for name in ("model", "data", "out"):
+        parser.add_argument(name, type=Path)
     parser.add_argument("--limit", type=int, default=20)
     main(**vars(parser.parse_args()))
