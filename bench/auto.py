@@ -17,7 +17,7 @@ from statistics import fmean, quantiles
 
 from tests.support.engines import fetch
 from thinkcap.commands.tune.scoring import mark
-from thinkcap.commands.tune.summary import wilson
+from thinkcap.core.intervals import wilson
 
 ASK = "\n**Final Answer**\n\\boxed"
 

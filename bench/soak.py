@@ -1,8 +1,10 @@
-"""Mixed turns from several keys at two llama-servers, with hang-ups, resumed streams, retries, live
-cuts, reloads and kills.
+"""Mixed turns from several keys, with hang-ups, resumed streams, retries, live cuts, reloads and
+kills: at two llama-servers, and then on the embedded engine, with probes and too small a context.
+Last, the proxy itself is killed while it stores responses.
 
 It exits 1 if a turn ends in anything but a whole answer or a clear error, if a key can see
-another's turn, if a slot, a turn or a socket is left over, or if memory grows.
+another's turn, if a slot, a turn or a socket is left over, if memory grows, or if an
+acknowledged response is lost.
 """
 
 import argparse
@@ -19,11 +21,12 @@ from pathlib import Path
 import aiohttp
 import psutil
 
-from bench import arms
+from bench import arms, soak_state
 from tests.support import engines, puppet
 from tests.support.scripts import REPLY, text, words
 
 THOUGHT = [" First", ".", *words(400, emoji_every=37)]
+THOUGHT[50::74] = [f" p{n}." for n in range(5)]  # These are the places for probes.
 WRAP_UP = "Time."
 MOST_GROWTH = 1.15  # from a third of the way through, when the bounded tables have filled
 KEEP_MB = 8  # so small that the store is full for most of the run
@@ -153,6 +156,15 @@ class Soak:
             write_config(config, self.counts["settings", "reloaded"])
             self.proxy.process.send_signal(signal.SIGHUP)
 
+    async def kill_the_worker_now_and_then(self):
+        choose = random.Random(0)
+        while True:
+            await asyncio.sleep(choose.uniform(3, 12))
+            for child in psutil.Process(self.proxy.process.pid).children():
+                if "embedded.worker" in " ".join(child.cmdline()):
+                    child.kill()
+                    self.counts["worker", "killed"] += 1
+
     async def kill_now_and_then(self, servers):
         choose = random.Random(0)
         while True:
@@ -167,7 +179,7 @@ class Soak:
 
     async def run(self, servers, clients, config):
         troubles = asyncio.gather(
-            self.kill_now_and_then(servers),
+            self.kill_now_and_then(servers) if servers else self.kill_the_worker_now_and_then(),
             self.reload_now_and_then(config),
             return_exceptions=True,
         )
@@ -220,36 +232,57 @@ def leftovers(proxy, servers, sockets_before):
     }
 
 
+def soak_on(servers, flags, config, arguments):
+    """Return whether anything was wrong."""
+    write_config(config)
+    with engines.thinkcap(*flags, "--config", config) as proxy:
+        sockets, start = psutil.Process(proxy.process.pid).num_fds(), time.monotonic()
+        soak = Soak(proxy, arguments.turns)
+        asyncio.run(soak.run(servers, arguments.clients, config))
+        seconds = time.monotonic() - start
+        time.sleep(5)  # for idle connections to close
+        left = leftovers(proxy, servers, sockets)
+        soak.counts["retried", "of them went on"] = proxy.log.count('"resumed": ')
+    for (kind, result), count in sorted(soak.counts.items()):
+        print(f"{kind:<10}{count:>6}  {result}")
+    print(f"\n{seconds:.0f} s. Left over: {left}")
+    print(f"Memory in MB, evenly through the run: {soak.memory}\n", flush=True)
+    wrong = any(result.startswith("WRONG") for _, result in soak.counts)
+    grew = max(soak.memory) > MOST_GROWTH * max(soak.memory[: len(soak.memory) // 3 + 1])
+    return wrong or grew or any(left.values())
+
+
+def upstreams(model, config, arguments):
+    with (
+        arms.llama_server(model, slots=None, context=4096) as one,
+        arms.llama_server(model, slots=None, context=4096) as two,
+    ):
+        return soak_on(
+            [one, two], ["--upstream", one.url, "--upstream", two.url], config, arguments
+        )
+
+
+def embedded(model, config, arguments):
+    flags = "--model", model, "--threads", 1, "--ctx-size", 768, "--confidence", "true"
+    return soak_on([], flags, config, arguments)
+
+
+def state(model, _, arguments):
+    return soak_state.lost_any(model, kills=max(arguments.turns // 500, 1))
+
+
 def main():
+    parts = {part.__name__: part for part in (upstreams, embedded, state)}
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--turns", type=int, default=10_000)
     parser.add_argument("--clients", type=int, default=200)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         puppet.write(model := Path(folder, "puppet.gguf"), [[puppet.TURN, "<think>", *THOUGHT]])
-        write_config(config := Path(folder, "thinkcap.toml"))
-        with (
-            arms.llama_server(model, slots=None, context=4096) as one,
-            arms.llama_server(model, slots=None, context=4096) as two,
-            engines.thinkcap(
-                "--upstream", one.url, "--upstream", two.url, "--config", config
-            ) as proxy,
-        ):
-            sockets, start = psutil.Process(proxy.process.pid).num_fds(), time.monotonic()
-            soak = Soak(proxy, arguments.turns)
-            asyncio.run(soak.run([one, two], arguments.clients, config))
-            seconds = time.monotonic() - start
-            time.sleep(5)  # for idle connections to close
-            left = leftovers(proxy, [one, two], sockets)
-            soak.counts["retried", "of them went on"] = proxy.log.count('"resumed": ')
-    for (kind, result), count in sorted(soak.counts.items()):
-        print(f"{kind:<10}{count:>6}  {result}")
-    print(
-        f"\n{seconds:.0f} s. Left over: {left}\nMemory in MB, evenly through the run: {soak.memory}"
-    )
-    wrong = any(result.startswith("WRONG") for _, result in soak.counts)
-    grew = max(soak.memory) > MOST_GROWTH * max(soak.memory[: len(soak.memory) // 3 + 1])
-    sys.exit(wrong or grew or any(left.values()))
+        config = Path(folder, "thinkcap.toml")
+        failed = [name for name in arguments.only if parts[name](model, config, arguments)]
+    sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
 
 
 if __name__ == "__main__":

@@ -9,8 +9,10 @@ RUN python -m venv /opt/thinkcap \
 
 FROM python:3.11-slim
 COPY --from=build /opt/thinkcap /opt/thinkcap
-ENV THINKCAP_HOST=0.0.0.0 THINKCAP_PORT=8090
+RUN install -d -m 700 -o 65532 -g 65532 /state
+ENV THINKCAP_HOST=0.0.0.0 THINKCAP_PORT=8090 STATE_DIRECTORY=/state
 USER 65532:65532
+VOLUME /state
 EXPOSE 8090
 HEALTHCHECK --interval=15s --timeout=5s --start-period=15s \
     CMD ["/opt/thinkcap/bin/python", "-c", "import os, urllib.request as web; web.build_opener(web.ProxyHandler({})).open('http://127.0.0.1:' + os.environ['THINKCAP_PORT'] + '/health')"]

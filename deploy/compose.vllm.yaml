@@ -4,8 +4,9 @@ services:
     image: vllm/vllm-openai:v0.32.0
     command: [/model, --served-model-name, "${MODEL_NAME:-model}", --enable-prompt-tokens-details]
     # thinkcap reads the tokenizer and the template from the path that vLLM names.
-    volumes: &model
-      - type: bind
+    volumes:
+      - &model
+        type: bind
         source: ${MODEL:?set MODEL to the folder with the weights and the tokenizer}
         target: /model
         read_only: true
@@ -24,7 +25,7 @@ services:
       THINKCAP_UPSTREAM: http://vllm:8000
       THINKCAP_BUDGET: ${THINKCAP_BUDGET:-2048}
       THINKCAP_API_KEY: ${THINKCAP_API_KEY:-}
-    volumes: *model
+    volumes: [*model, "state:/state"]
     ports: ["127.0.0.1:8090:8090"]
     # So it stops first, and its turns still have an engine.
     depends_on: [vllm]
@@ -33,3 +34,6 @@ services:
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     restart: unless-stopped
+
+volumes:
+  state:

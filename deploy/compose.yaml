@@ -18,6 +18,7 @@ services:
       THINKCAP_UPSTREAM: http://llama-server:8080
       THINKCAP_BUDGET: ${THINKCAP_BUDGET:-2048}
       THINKCAP_API_KEY: ${THINKCAP_API_KEY:-}
+    volumes: ["state:/state"]
     ports: ["127.0.0.1:8090:8090"]
     # So it stops first, and its turns still have an engine.
     depends_on: [llama-server]
@@ -26,3 +27,6 @@ services:
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     restart: unless-stopped
+
+volumes:
+  state:

@@ -5,6 +5,8 @@ metadata:
   name: thinkcap
 spec:
   replicas: 1
+  # The state's volume can be mounted on only one node at a time.
+  strategy: {type: Recreate}
   selector:
     matchLabels: {app: thinkcap}
   template:
@@ -18,6 +20,8 @@ spec:
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       # As an init container that keeps running, the engine is stopped only after the proxy.
       initContainers:
@@ -38,6 +42,8 @@ spec:
                 secretKeyRef: {name: thinkcap, key: api-key}
           ports:
             - {name: http, containerPort: 8090}
+          volumeMounts:
+            - {name: state, mountPath: /state}
           livenessProbe:
             httpGet: {path: /health, port: http}
             timeoutSeconds: 5
@@ -53,7 +59,18 @@ spec:
             capabilities: {drop: [ALL]}
       volumes:
         - name: models
-          persistentVolumeClaim: {claimName: models}
+          persistentVolumeClaim: {claimName: models, readOnly: true}
+        - name: state
+          persistentVolumeClaim: {claimName: thinkcap-state}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: thinkcap-state
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 2Gi}
 ---
 apiVersion: v1
 kind: Service

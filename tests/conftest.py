@@ -34,6 +34,11 @@ def keep_logging_as_it_is():
         yield
 
 
+@pytest.fixture(autouse=True)
+def keep_out_of_the_users_state(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("STATE_DIRECTORY", str(tmp_path_factory.getbasetemp() / "state"))
+
+
 @pytest.fixture(scope="session")
 def model(tmp_path_factory):
     """Writes a script's puppet, once."""

@@ -54,7 +54,7 @@ class Leg:
     """Under llama.cpp's names."""
     opens: bool = False
     """It brings the turn's prompt: no leg has run on this seat before it."""
-    forks: tuple[int, ...] = ()
+    branch_points: tuple[int, ...] = ()
     """Where in `ids` a later prompt is likely to part from this one, in ascending order."""
     lasting: bool = False
     """The next prompt will probably repeat what this leg makes, as in a tool loop."""

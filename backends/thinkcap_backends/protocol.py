@@ -220,7 +220,7 @@ class Source(Protocol):
     """Where engines come from: an upstream's URL, or the embedded engine's process.
 
     A source may also have `http`, if requests can be passed through to it, and `capacity` and
-    `loaded`, if it loads models on demand.
+    `loaded`, if it loads models on demand, and `is_silent`, if it can tell that it may be frozen.
     """
 
     name: str

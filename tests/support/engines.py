@@ -149,4 +149,9 @@ def python_server(model, context=4096):
 
 
 def thinkcap(*flags, ready="/ready", env=None, python=sys.executable):
-    return Process([python, "-m", "thinkcap", "serve", *flags], ready=ready, env=env)
+    """Its default state folder is one of its own, and lasts for as long as the object does."""
+    folder = tempfile.TemporaryDirectory()
+    env = {"STATE_DIRECTORY": folder.name, **(env or {})}
+    process = Process([python, "-m", "thinkcap", "serve", *flags], ready=ready, env=env)
+    process.folder = folder
+    return process

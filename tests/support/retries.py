@@ -7,7 +7,7 @@ RETRY = {"X-Stainless-Retry-Count": "1"}
 
 
 def thinking_spent(proxy):
-    return sum(own.usage["thinking"] for own in proxy.app.activity.histories.values())
+    return sum(own.totals["thinking"] for own in proxy.app.activity.histories.values())
 
 
 def abandon(proxy, headers=None, **fields):

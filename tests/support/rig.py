@@ -2,8 +2,10 @@
 
 import argparse
 import asyncio
+import tempfile
 import threading
 from concurrent.futures import Future
+from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,10 +13,11 @@ import anthropic
 import openai
 from aiohttp import web
 
-from tests.support.engines import fetch
+from tests.support.engines import fetch, wait_for
 from thinkcap.commands.engines import open_service, prepare
 from thinkcap.config.load import add_flags, load
 from thinkcap.server.app import App
+from thinkcap.server.state import State
 
 QUESTION = [{"role": "user", "content": "What is six times seven?"}]
 
@@ -42,7 +45,8 @@ class Result:
 class Proxy:
     def __init__(self, *flags, upstream=None):
         self.upstream = upstream
-        self._settings = settings_from(*flags)
+        self._folder = tempfile.TemporaryDirectory()
+        self._settings = settings_from("--state", self._folder.name, *flags)
 
     def __enter__(self):
         started = Future()
@@ -54,12 +58,16 @@ class Proxy:
     def __exit__(self, *_):
         self._loop.call_soon_threadsafe(self._done.set)
         self._thread.join()
+        self._folder.cleanup()
 
     async def _serve(self, started):
         self._loop, self._done = asyncio.get_running_loop(), asyncio.Event()
         try:
-            async with open_service(self._settings, prepare(self._settings)) as service:
-                self.app, self.pool = App(service), service.pool
+            async with AsyncExitStack() as stack:
+                self.state = stack.enter_context(closing(State.open(self._settings)))
+                opening = open_service(self._settings, prepare(self._settings))
+                service = await stack.enter_async_context(opening)
+                self.app, self.pool = App(service, self.state), service.pool
                 runner = web.AppRunner(
                     self.app.application(), handler_cancellation=True, shutdown_timeout=0.1
                 )
@@ -90,6 +98,11 @@ class Proxy:
         """The turns of all keys that have ended, the oldest first."""
         turns = (ended for own in self.app.activity.histories.values() for ended in own.turns)
         return sorted(turns, key=lambda ended: ended.at)
+
+    def ended(self):
+        """The latest turn, which is noted a moment after its client has the reply."""
+        wait_for(lambda: not self.running)
+        return self.recent[-1]
 
     def get(self, path, **options):
         return fetch(self.url + path, **options)

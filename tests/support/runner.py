@@ -17,8 +17,8 @@ def ids(seed, length):
     return random.Random(seed).choices(range(268, 318), k=length)
 
 
-def opening(prompt, *forks):
-    return Leg(prompt, 1, forks=forks, opens=True, sampling={"temperature": 0})
+def opening(prompt, *branch_points):
+    return Leg(prompt, 1, branch_points=branch_points, opens=True, sampling={"temperature": 0})
 
 
 @dataclass

@@ -29,11 +29,22 @@ class Member:
     engine: Engine | None = None
     """The one last seen."""
     turns: int = 0
+    failures: int = 0
+    """Of the latest turns, how many in a row it has failed."""
     residents: Residents = field(default_factory=Residents)
 
     @property
     def load(self) -> float:
         return self.turns / (self.engine.slots.count if self.engine else 1)
+
+    @property
+    def doubt(self) -> str | None:
+        """Why it may not be well, though it passes its health check."""
+        if getattr(self.source, "is_silent", False):
+            return "it shows no sign of life, and is restarted after --stall-timeout"
+        if self.failures > 1:
+            return f"it has failed the last {self.failures} turns"
+        return None
 
     @property
     def kind(self) -> str | None:

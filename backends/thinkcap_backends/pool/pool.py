@@ -7,8 +7,10 @@ from pathlib import PurePath
 
 from thinkcap_backends.conversation import Conversation, Homes
 from thinkcap_backends.errors import (
+    EngineError,
     EngineLost,
     Failure,
+    SetupError,
     UnknownModel,
     Unreachable,
 )
@@ -115,6 +117,13 @@ class Pool:
                 await self._meet_everyone()
             await lease.acquire(lambda: self.ranked(model, home), patience=0)
             yield lease
+        except (EngineError, EngineLost, SetupError):
+            if lease.member:
+                lease.member.failures += 1
+            raise
+        else:
+            if lease.member and lease.place.running:
+                lease.member.failures = 0
         finally:
             if conversation and lease.member:
                 self._homes.note(conversation.now, lease.member)

@@ -8,17 +8,20 @@ import os
 import signal
 import sys
 from collections.abc import Coroutine, Sequence
+from contextlib import closing
 from importlib.metadata import version
 from typing import Any
 
 from thinkcap.commands.check import check
 from thinkcap.commands.engines import open_service, prepare
 from thinkcap.commands.flags import HIDDEN, CommandParser
+from thinkcap.commands.report import command as report
 from thinkcap.commands.serve import listen, serve
 from thinkcap.commands.tune import command as tune
 from thinkcap.config.load import add_flags, load
 from thinkcap.config.settings import Settings
 from thinkcap.observe import logs
+from thinkcap.server.state import State
 from thinkcap_backends.errors import Failure
 
 _INTERRUPTED = 130
@@ -50,6 +53,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
         ("serve", _serve, "run the proxy"),
         ("check", _check, "see whether the budget and the cut work on a model"),
         ("tune", _tune, "find the budget that suits your questions"),
+        ("report", report.report, "show what thinking has cost, and what auto would save"),
     ):
         usage = "%(prog)s FILE [flags]" if name == "tune" else "%(prog)s [flags]"
         command = commands.add_parser(
@@ -58,7 +62,9 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
         command.set_defaults(run=run)
         if name == "tune":
             tune.add_arguments(command)
-        if name != "serve":
+        if name == "report":
+            report.add_arguments(command)
+        elif name != "serve":
             command.add_argument("--name", help="the model to use, if the upstream has several")
         add_flags(command, HIDDEN[name])
     if words and words[0] in commands.choices:
@@ -70,12 +76,12 @@ def _serve(settings: Settings, arguments: argparse.Namespace) -> int:
     if sys.platform != "win32":  # Until the proxy runs, there is nothing to reload.
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
     # A port in use should show before a download of several gigabytes.
-    with listen(settings.host, settings.port) as listener:
+    with listen(settings.host, settings.port) as listener, closing(State.open(settings)) as state:
         engines = prepare(settings)
 
         async def run() -> int:
             async with open_service(settings, engines) as service:
-                await serve(service, listener, lambda: load(arguments, os.environ))
+                await serve(service, state, listener, lambda: load(arguments, os.environ))
             return 0
 
         return _run(run())

@@ -5,17 +5,19 @@ import re
 from collections.abc import Sequence
 from typing import NoReturn
 
+from thinkcap.config.settings import Settings
 from thinkcap.core.values import suggest
 
 _FOR_SERVING = {
     *("host", "port", "api_key", "allow_origin", "allow_host", "allow_route", "log_format"),
-    *("max_queue", "max_wait", "keep_seconds", "keep_mb", "shutdown_grace"),
+    *("max_queue", "max_wait", "keep_seconds", "keep_mb", "shutdown_grace", "state", "audit"),
 }
 _SET_BY_EACH_TRIAL = {"budget", "auto_limit", "confidence", "grace", "loop", "no_loop"}
 HIDDEN = {
     "serve": set(),
     "check": {*_FOR_SERVING, *_SET_BY_EACH_TRIAL, "after_tool_budget"},
     "tune": {*_FOR_SERVING, *_SET_BY_EACH_TRIAL},
+    "report": Settings.model_fields.keys() - {"state"},
 }
 """Settings that do nothing in a command. It still takes them, so one set of flags fits all."""
 

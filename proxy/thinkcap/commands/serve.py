@@ -22,6 +22,7 @@ from thinkcap.runtime.run import Run
 from thinkcap.runtime.service import Service
 from thinkcap.server.access import is_loopback
 from thinkcap.server.app import App
+from thinkcap.server.state import State
 from thinkcap_backends.errors import SetupError
 
 _THINKING_SHARE = 2 / 3  # of the grace period; the rest is for answers
@@ -47,10 +48,13 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 async def serve(
-    service: Service, listener: socket.socket, load: Callable[[], Settings] | None = None
+    service: Service,
+    state: State,
+    listener: socket.socket,
+    load: Callable[[], Settings] | None = None,
 ) -> None:
     """`load` reads the settings again, on SIGHUP."""
-    app = App(service)
+    app = App(service, state)
     _allow_every_descriptor()
     # While a thread parses a large body, the event loop waits this long after each system call.
     sys.setswitchinterval(_SWITCH_SECONDS)

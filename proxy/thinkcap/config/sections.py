@@ -17,7 +17,17 @@ from pydantic import (
 
 from thinkcap.core.sampling import Sampling
 from thinkcap.core.textfile import read_text
-from thinkcap.core.values import Budget, Count, Limit, Loops, Lower, Seconds, Threshold, suggest
+from thinkcap.core.values import (
+    Budget,
+    Count,
+    Limit,
+    Loops,
+    Lower,
+    Number,
+    Seconds,
+    Threshold,
+    suggest,
+)
 from thinkcap_backends.errors import SetupError
 
 DEFAULT_WRAP_UP = "My time for thinking is up, so I will now give the final answer directly."
@@ -73,6 +83,9 @@ class ThinkingSettings(Section):
     )
     auto_limit: Annotated[Count, Field(ge=1)] = setting(
         32_768, "N", "the most thinking tokens under auto"
+    )
+    audit: Annotated[Number, Field(ge=0, le=1)] = setting(
+        0, "SHARE", "of auto's turns, from 0 to 1, that think on past their exit, to measure it"
     )
     max_budget: Limit = setting(None, "N", "a ceiling on every request's budget")
     after_tool_budget: Limit = setting(None, "N", "a ceiling for a request after a tool's result")

@@ -114,9 +114,19 @@ class Settings(ThinkingSettings):
         None, "SECONDS", "once a turn has waited this long, the longest thought is made to answer"
     )
     keep_seconds: Annotated[Number, Field(ge=0)] = setting(
-        3600, "SECONDS", "how long responses, streams and abandoned thoughts are kept; 0: never"
+        3600,
+        "SECONDS",
+        "how long streams and abandoned thoughts are kept, and stored Responses if this is given, "
+        "which otherwise last 30 days; 0: never",
     )
-    keep_mb: Annotated[Number, Field(ge=0)] = setting(64, "MB", "the memory for keeping them")
+    keep_mb: Annotated[Number, Field(ge=0)] = setting(
+        64, "MB", "the room for the same; stored Responses otherwise have 1 GiB"
+    )
+    state: str | None = setting(
+        None,
+        "DIR|none",
+        "for stored Responses and the record of turns (default: ~/.local/state/thinkcap)",
+    )
     stall_timeout: Seconds = setting(120, "SECONDS", "silence after which an upstream is lost")
     load_timeout: Seconds = setting(120, "SECONDS", "how long to wait for a model that is loading")
     shutdown_grace: Seconds = setting(60, "SECONDS", "time for running turns after SIGTERM")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from thinkcap.config.sections import ThinkingSettings
 from thinkcap.config.settings import DEFAULT_CONFIDENCE, DEFAULT_EFFORTS, Settings
 from thinkcap.core.request import Request, Wishes
 
@@ -20,6 +21,12 @@ class Terms:
     loop: bool | Literal["all"]
     confidence: float | None = None
     """The threshold for an early exit, if there is to be one."""
+    budget_from: str | None = None
+    """The request, its effort, a kind of table in the settings, or the setting that is a limit."""
+    audited: bool = False
+    """The exit is only noted, and `fallback` does not apply."""
+    fallback: int | None = None
+    """Under `auto`, the length at which a thought with no exit is cut."""
 
 
 def with_preset(request: Request, settings: Settings) -> Request:
@@ -37,41 +44,70 @@ def with_preset(request: Request, settings: Settings) -> Request:
 
 
 def terms_for(request: Request, settings: Settings, model: str) -> Terms:
-    preset = settings.presets.get(request.preset or "")
-    own = settings.keys.get(request.owner), preset
-    sections = [*settings.sections_for(model, request.model), *filter(None, own)]
-    wishes = request.thinking
+    sections = _Sections(request, settings, model)
+    wishes, preset = request.thinking, settings.presets.get(request.preset or "")
     if wishes.unasked and not (preset and "budget" in preset.model_fields_set):
         wishes = replace(wishes, budget=0, effort=None)
-
-    def setting(name: str, wish: Any = None) -> Any:
-        chosen = (section for section in sections[::-1] if name in section.model_fields_set)
-        return getattr(next(chosen, settings), name) if wish is None else wish
-
-    wished = "auto" if wishes.auto else wishes.budget
-    if wished is None and wishes.effort is not None:
-        named = (DEFAULT_EFFORTS | settings.efforts)[wishes.effort]
-    else:
-        named = setting("budget", wished)
-    budget = setting("auto_limit") if named == "auto" else named
-    grace = setting("grace", wishes.grace)
-    limits = [section.max_budget for section in sections]
-    if request.latest_results:
-        limits += [section.after_tool_budget for section in sections]
-    if ceilings := [limit for limit in limits if limit is not None]:
-        budget = min(ceilings if budget is None else [budget, *ceilings])
-        grace = min(grace, min(ceilings) - budget)
-    loops = (wishes.loop, *(section.loops for section in sections[::-1]))
+    named, source = _named(wishes, sections, settings)
+    confidence = _threshold(wishes, sections.value("confidence"), auto=named == "auto")
+    audited = confidence is not None and request.lot < sections.value("audit")
+    fallback = sections.value("auto_limit") if named == "auto" else None
+    budget = None if audited and fallback else fallback or named
+    source = "auto_limit" if fallback else source
+    grace = sections.value("grace", wishes.grace)
+    for name in ("max_budget", "after_tool_budget")[: 1 + bool(request.latest_results)]:
+        for ceiling in sections.values(name):
+            if budget is None or ceiling < budget:
+                budget, source = ceiling, name
+            grace = min(grace, ceiling - budget)
     return Terms(
         budget=budget,
         effort=wishes.effort,
-        wrap_up=setting("wrap_up", wishes.wrap_up),
+        wrap_up=sections.value("wrap_up", wishes.wrap_up),
         grace=grace if budget else 0,
-        deadline=setting("deadline", wishes.deadline),
+        deadline=sections.value("deadline", wishes.deadline),
         floor=wishes.floor,
-        loop=next((loop for loop in loops if loop is not None), True),
-        confidence=_threshold(wishes, setting("confidence"), auto=named == "auto"),
+        loop=next(iter(sections.values("loops")), True) if wishes.loop is None else wishes.loop,
+        confidence=confidence,
+        budget_from=None if budget is None else source,
+        audited=audited,
+        fallback=fallback,
     )
+
+
+class _Sections:
+    """The tables of settings that apply to one request, the most particular first."""
+
+    def __init__(self, request: Request, settings: Settings, model: str) -> None:
+        general, *for_model = settings.sections_for(model, request.model)
+        sections = [
+            ("preset", settings.presets.get(request.preset or "")),
+            ("key", settings.keys.get(request.owner)),
+            *(("model", section) for section in reversed(for_model)),
+        ]
+        self._all = [
+            *((kind, section) for kind, section in sections if section),
+            ("server", general),
+        ]
+
+    def source(self, name: str) -> tuple[str, ThinkingSettings]:
+        return next((pair for pair in self._all if name in pair[1].model_fields_set), self._all[-1])
+
+    def value(self, name: str, wish: Any = None) -> Any:
+        return getattr(self.source(name)[1], name) if wish is None else wish
+
+    def values(self, name: str) -> list[Any]:
+        return [value for _, section in self._all if (value := getattr(section, name)) is not None]
+
+
+def _named(wishes: Wishes, sections: _Sections, settings: Settings) -> tuple[Any, str]:
+    """The budget before any ceiling, which may be `auto` or none, and where it comes from."""
+    if wishes.auto or wishes.budget is not None:
+        return "auto" if wishes.auto else wishes.budget, "request"
+    if wishes.effort is not None:
+        return (DEFAULT_EFFORTS | settings.efforts)[wishes.effort], "effort"
+    source, section = sections.source("budget")
+    return section.budget, source
 
 
 def _threshold(wishes: Wishes, configured: float | bool | None, *, auto: bool) -> float | None:

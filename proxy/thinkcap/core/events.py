@@ -87,6 +87,19 @@ class Pace:
     timings: Json
 
 
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """What `auto` would have done to a thought that was left whole."""
+
+    exit_at: int | None
+    """The length at which it would have ended the thought, if at all."""
+    same: bool | None
+    """Whether the call, value or short answer would have been. None if they cannot be compared."""
+    tokens_saved: int
+    """The thinking after the exit, less the cost of the probes. So it may be negative."""
+    seconds_saved: float
+
+
 @dataclass(slots=True)
 class Outcome:
     """The last event of a turn."""
@@ -97,6 +110,7 @@ class Outcome:
     cached_tokens: int = 0
     completion_tokens: int = 0
     reasoning_tokens: int = 0
+    wrap_up_tokens: int = 0
     mode: Literal["ids", "text", "native"] = "ids"
     budget: int | None = None
     ended_by: Reason | None = None
@@ -111,9 +125,10 @@ class Outcome:
     """The text that the engine read, if that was asked for."""
     probes: int = 0
     probe_tokens: int = 0
+    """All that the engine read and made for them."""
     why_no_probes: str | None = None
     """If the turn wanted any."""
-    """All that the engine read and made for them."""
+    audit: Finding | None = None
     remakes: int = 0
     """How often a value that broke a promise was made again."""
 

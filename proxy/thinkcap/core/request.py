@@ -80,6 +80,8 @@ class Request:
     cache_scope: str = ""
     """Requests may share cached prompts only if this is the same. It is empty if all may."""
     streamed: bool = False
+    lot: float = 1
+    """Drawn for each client's request, from 0 to 1. It is audited if this is within the share."""
     preset: str | None = field(default=None, kw_only=True)
     """The one that the client named. `model` is then the preset's own."""
     warnings: tuple[str, ...] = ()
@@ -98,6 +100,12 @@ class Request:
         """Of tools, if the conversation ends with any. Reminders that follow them do not count."""
         said = (m for m in reversed(self.messages) if not is_aside(m) and m["role"] != "system")
         return list(takewhile(lambda message: message["role"] == "tool", said))
+
+    @property
+    def kind(self) -> Literal["tools", "schema", "other"]:
+        if self.tools and self.tool_choice != "none":
+            return "tools"
+        return "schema" if self.schema is not None or self.grammar else "other"
 
     @property
     def listed_tools(self) -> list[Json]:

@@ -48,6 +48,9 @@ class Writer(ABC):
         """The end of a stream that was stopped on purpose."""
         return b""
 
+    async def settle(self) -> None:  # noqa: B027
+        """Wait until the client may be told that its response is whole, or raise."""
+
     def end(self) -> bytes:
         return b""
 

@@ -66,6 +66,15 @@ class ShuttingDown(Failure):
     code = "shutting_down"
 
 
+class Interrupted(Failure):
+    """What a background response says if its end was never stored."""
+
+    code = "interrupted"
+
+    def __init__(self) -> None:
+        super().__init__("thinkcap stopped before this response had ended, or could not store it")
+
+
 _OPENAI_TYPES = {
     400: "invalid_request_error",
     401: "authentication_error",

@@ -11,7 +11,7 @@ from thinkcap.model.cues import Cues, can_be_forced
 from thinkcap.model.families.detect import EFFORTS, Traits, detect
 from thinkcap.model.families.family import Family
 from thinkcap.model.markers import Markers
-from thinkcap.model.prompt.forks import Forks
+from thinkcap.model.prompt.branch_points import BranchPoints
 from thinkcap.model.prompt.guard import Guard, fragments
 from thinkcap.model.script import Insert, Script
 from thinkcap_backends.protocol import Chat, Engine, ModelCard
@@ -54,7 +54,7 @@ class Profile:
         # On a channel format the markers include those that open a turn.
         in_content = [] if family and family.header else written
         self.guard = Guard(spellings, [*in_content, syntax.tail if syntax else ""])
-        self.forks = Forks(vocabulary, traits.user_opening, traits.tool_opening)
+        self.branch_points = BranchPoints(vocabulary, traits.user_opening, traits.tool_opening)
         self._wrap_ups: OrderedDict[str, Insert] = OrderedDict()
 
     @classmethod

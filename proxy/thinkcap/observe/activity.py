@@ -1,22 +1,19 @@
 """The turns that are running, and those that have just ended."""
 
 import asyncio
-import time
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import asdict
 from functools import partial
 
 import structlog
 
-from thinkcap.observe.history import Ended, History, Trouble
+from thinkcap.observe.ended import Ended, Trouble
+from thinkcap.observe.history import History
 from thinkcap.observe.metrics import Metrics
+from thinkcap.observe.record import Record
 from thinkcap.runtime.ledger import Ledger
 from thinkcap.runtime.run import Run
-from thinkcap.runtime.usage import Spent
-from thinkcap.turn.transitions import Turn
 from thinkcap_backends.errors import Bug, Failure
-
-_LONGEST_NAME = 200  # Until an engine is found, the model's name is whatever the client sent.
 
 log = structlog.get_logger()
 
@@ -24,10 +21,10 @@ log = structlog.get_logger()
 class Activity:
     """Keeps track of runs, and logs and counts each when it ends."""
 
-    def __init__(self, metrics: Metrics) -> None:
+    def __init__(self, metrics: Metrics, record: Record) -> None:
         self.running: dict[Run, asyncio.Task[None]] = {}
         self.histories: defaultdict[str, History] = defaultdict(History)
-        self._metrics = metrics
+        self._metrics, self._record = metrics, record
         self._explained: set[tuple[str, str]] = set()
         metrics.gauge("running_turns", "Turns that hold a slot", partial(self._count, False))
         metrics.gauge("queued_turns", "Turns that wait for a slot", partial(self._count, True))
@@ -46,20 +43,21 @@ class Activity:
     def _leave(self, run: Run, task: asyncio.Task[None]) -> None:
         del self.running[run]
         if task.cancelled():
-            ended = _ended(run, "abandoned")
+            ended = Ended.of(run, "cancelled" if run.in_background else "abandoned")
         elif error := task.exception():
             failure = error if isinstance(error, Failure) else Bug()
-            ended = replace(_ended(run, failure.code), trouble=Trouble.of(failure))
+            ended = Ended.of(run, failure.code, Trouble.of(failure))
         else:
-            ended = _ended(run, None)
+            ended = Ended.of(run)
         spent = ended.tokens.beyond(run.inherited)
         self.histories[run.owner].add(ended, spent)
+        self._record.add(ended)
         self._metrics.count_tokens(run.owner, spent)
         self._report(run, ended)
 
-    def note_refusal(self, owner: str, failure: Failure) -> None:
+    def note_refusal(self, owner: str, route: str, failure: Failure) -> None:
         """For a request that never became a turn."""
-        self.histories[owner].refusals.append(Trouble.of(failure))
+        self.histories[owner].refusals.append(Trouble.of(failure, route))
 
     def _report(self, run: Run, ended: Ended) -> None:
         seconds, outcome, ledger = ended.seconds, run.outcome, run.ledger
@@ -87,6 +85,7 @@ class Activity:
             mode=outcome.mode,
             cached=outcome.cached_tokens,
             budget=outcome.budget,
+            budget_from=ended.budget_from,
             ended_by=outcome.ended_by,
             overrun=outcome.overrun,
             reused=outcome.reused,
@@ -96,6 +95,7 @@ class Activity:
             legs=ledger.legs,
             probes=outcome.probes,
             probe_tokens=outcome.probe_tokens,
+            **({"audit": asdict(outcome.audit)} if outcome.audit else {}),
             **{name: value and round(value, 3) for name, value in times.items()},
         )
         if (why := outcome.why_no_probes) and (run.model, why) not in self._explained:
@@ -106,26 +106,3 @@ class Activity:
         if ledger.reread:
             log.warning("read again", id=run.id, tokens=ledger.reread, cause=ledger.reread_cause)
         self._metrics.count_turn(outcome, ledger, times["queue_seconds"])
-
-
-def _ended(run: Run, problem: str | None) -> Ended:
-    outcome = run.outcome and replace(run.outcome, prompt=None, stop_string=None, warning=None)
-    return Ended(
-        run.id,
-        run.owner,
-        run.model[:_LONGEST_NAME],
-        time.monotonic() - run.started,
-        outcome,
-        problem,
-        tokens=_spent(run),
-        budget=outcome.budget if outcome else run.budget,
-    )
-
-
-def _spent(run: Run) -> Spent:
-    """A turn that failed or was abandoned has cost something too, unless it never began."""
-    if run.outcome:
-        return Spent.of(run.outcome)
-    if isinstance(run.turn, Turn) and run.turn.completion_tokens:
-        return Spent.of(run.turn)
-    return Spent(thinking=run.thought_tokens)

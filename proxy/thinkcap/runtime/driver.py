@@ -44,7 +44,7 @@ class Driver:
         emit: Emit,
         ledger: Ledger,
         *,
-        forks: tuple[int, ...] = (),
+        branch_points: tuple[int, ...] = (),
         lasting: bool = False,
         on_progress: Callable[[int, int], None] | None = None,
         clock: float | None = None,
@@ -60,7 +60,7 @@ class Driver:
         self._emit = emit
         self._on_progress = on_progress
         self._siblings = siblings
-        self._forks, self._lasting = forks, lasting
+        self._branch_points, self._lasting = branch_points, lasting
         self.resumable = True
         """Not once a grammar has held a token, because no engine can take one up half way."""
         self._newly_seated = self._can_probe = True
@@ -166,9 +166,11 @@ class Driver:
         if self._paused_for is None:
             self._paused_for = now - (self.clock or now)
         self.clock = now - self._paused_for
+        reader = self._turn.reader
+        before = reader.thought_tokens
         self._turn.receive(tokens.ids, self.clock)
-        self.ledger.first_token(now)
-        events = self._turn.reader.take()
+        self.ledger.note_tokens(now, thought=reader.thought_tokens > before)
+        events = reader.take()
         self._emit([*events, Logprobs(tokens.logprobs)] if tokens.logprobs else events)
 
     async def _probe(self, seat: Seat, leg: Leg, kind: ProbeKind) -> None:
@@ -176,8 +178,8 @@ class Driver:
         ledger.begin(len(leg.ids), after_cut=False)
         leg = sampled(leg, kind, self._with_sampling(leg).sampling)
         if not isinstance(seat, Forks):
-            made = await probe(seat, self._placed(leg))
-            ledger.end_probe(seat.report, length, len(made.ids))
+            began, made = time.monotonic(), await probe(seat, self._placed(leg))
+            ledger.end_probe(seat.report, length, len(made.ids), time.monotonic() - began)
             self._judge(made, kind)
             return
         thought = self._placed(self._with_sampling(turn.leg_beside_the_probe()))
@@ -208,7 +210,7 @@ class Driver:
             leg,
             opens=opens,
             resumes=resumes,
-            forks=self._forks,
+            branch_points=self._branch_points,
             lasting=self._lasting,
             choice_of=self._siblings,
             priority=self._lease.place.priority,

@@ -29,12 +29,15 @@ class Ledger:
         self.after_cut: LegReport | None = None
         self.reread = 0
         self.probes = self.probe_tokens = 0
+        self.probe_seconds = 0.0
+        """For which the thought has stood still."""
         self.reread_cause: str | None = None
         self.advice: str | None = None
         """Names a setting of the engine that has cost this turn a re-read."""
         self.why_no_probes: str | None = None
         self.seated_at: float | None = None
         self.first_token_at: float | None = None
+        self.thought_until: float | None = None
         self.cut_at: float | None = None
         self.cut_seconds: float | None = None
         """From the cut to the next token."""
@@ -59,8 +62,10 @@ class Ledger:
         """The engine has ended the thought by itself, so it holds all ids and reads none."""
         self.cut_at, self.after_cut = at, LegReport(reused=length, read=0)
 
-    def first_token(self, now: float) -> None:
+    def note_tokens(self, now: float, *, thought: bool) -> None:
         self.first_token_at = self.first_token_at or now
+        if thought:
+            self.thought_until = now
         if self.cut_at is not None and self.cut_seconds is None:
             self.cut_seconds = now - self.cut_at
 
@@ -85,8 +90,9 @@ class Ledger:
         self._sums["predicted_n"] += made
         return report
 
-    def end_probe(self, report: LegReport, length: int, made: int) -> None:
+    def end_probe(self, report: LegReport, length: int, made: int, seconds: float) -> None:
         self.probes += 1
+        self.probe_seconds += seconds
         self.probe_tokens += (self.end(report, length, made).read or 0) + made
 
     def add_fork(self, fork: Fork, *, kept: bool) -> None:

@@ -19,6 +19,7 @@ from thinkcap.core.events import (
 from thinkcap.core.jsontext import is_json
 from thinkcap.model.prompt.fallback import render
 from thinkcap.policies.deadline import Deadline
+from thinkcap.runtime.ledger import Ledger
 from thinkcap.runtime.setup import Setup
 from thinkcap.turn.limits import Limits
 from thinkcap_backends.chat_route import ChatRoute, HandedOn
@@ -37,6 +38,8 @@ class NativeTurn:
     def __init__(self, setup: Setup, engine: Engine, emit: Emit) -> None:
         self.thought_tokens = 0
         self.limits: Limits | None = None
+        self.ledger = Ledger()
+        """Only for its times."""
         self._setup = setup
         self._engine = engine
         self._emit = emit
@@ -47,8 +50,12 @@ class NativeTurn:
         self._wanted_cut: Reason | None = None
 
     @property
+    def is_thinking(self) -> bool:
+        return not self._answering
+
+    @property
     def may_think(self) -> bool:
-        return not self._answering and self._route.can_cut
+        return self.is_thinking and self._route.can_cut
 
     @property
     def _route(self) -> ChatRoute:
@@ -70,12 +77,16 @@ class NativeTurn:
             limits.max_tokens, engine.card.context // (engine.slots.count + 1)
         )
         await lease.wait_for_room(room)
+        self.ledger.seated()
         engine = self._engine = lease.engine
         deadline = None if seconds is None else Deadline(seconds)
         handed_on = self._handed_on(limits, list(rendered.messages))
         async with aclosing(self._route.stream(handed_on, room)) as stream:
             async for chunks in stream:
-                self._emit([event for chunk in chunks for event in self._read(chunk)])
+                events = [event for chunk in chunks for event in self._read(chunk)]
+                if self._thought or self._answering:
+                    self.ledger.note_tokens(time.monotonic(), thought=self.is_thinking)
+                self._emit(events)
                 if not self._thought or self._answering or self._outcome.ended_by:
                     continue
                 if deadline and deadline.fires(0, time.monotonic()):
@@ -183,6 +194,10 @@ class NativeTurn:
         thought = whole.removesuffix(wrap_up.strip()).rstrip()
         recount = len(await self._engine.tokenize([thought], continues=True)) if thought else 0
         outcome.reasoning_tokens = min(recount, outcome.completion_tokens)
+        if added := whole[len(thought) :]:
+            wrap_up_tokens = len(await self._engine.tokenize([added], continues=True))
+            rest = outcome.completion_tokens - outcome.reasoning_tokens
+            outcome.wrap_up_tokens = min(wrap_up_tokens, rest)
         outcome.budget = limits.thinking
         near = abs(self.thought_tokens - limits.thinking) <= _SLACK
         if thought and not outcome.ended_by:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from thinkcap.config.terms import Terms
 from thinkcap.core.events import CallEnd, CallStart, Emit, Event, Outcome, Reason, Text, joined
 from thinkcap.runtime.ledger import Ledger
 from thinkcap.runtime.suspended import Suspended
@@ -24,6 +25,8 @@ class Steerable(Protocol):
     def thought_tokens(self) -> int: ...
     @property
     def limits(self) -> Limits | None: ...
+    @property
+    def is_thinking(self) -> bool: ...
     @property
     def may_think(self) -> bool: ...
     def cut(self, reason: Reason) -> None: ...
@@ -45,6 +48,11 @@ class Run:
     cut_for: Reason | None = field(default=None, init=False)
     """Why it has been told to answer now."""
     preset: str | None = field(default=None, kw_only=True)
+    holder: str = field(default="", kw_only=True)
+    """Stands for the key itself, since the name in `owner` may pass to another."""
+    kind: str = field(default="other", init=False)
+    terms: Terms | None = field(default=None, init=False)
+    """Once an engine has been found."""
     lease: Lease | None = field(default=None, init=False)
     in_background: bool = field(default=False, init=False)
     """No client waits for it on a connection."""
@@ -120,7 +128,7 @@ class Run:
         self._said += joined(event for event in self._unjoined if isinstance(event, _SAID))
         self._unjoined.clear()
 
-    def attach(self, turn: Steerable, ledger: Ledger | None = None) -> None:
+    def attach(self, turn: Steerable, ledger: Ledger) -> None:
         self.turn, self.ledger = turn, ledger
         if self.cut_for:
             turn.cut(self.cut_for)

@@ -8,12 +8,13 @@ from functools import partial
 from thinkcap.config.sections import PRIORITIES
 from thinkcap.config.settings import Settings
 from thinkcap.config.terms import terms_for
-from thinkcap.core.events import Emit, Outcome
+from thinkcap.core.events import Emit, Finding, Outcome
 from thinkcap.core.request import Request
 from thinkcap.model.profile import Profile, Profiles
 from thinkcap.model.prompt.build import Prompt, Prompts
 from thinkcap.model.prompt.history import fitted
 from thinkcap.model.prompt.memory import Memory
+from thinkcap.policies.exits.audit import Audit
 from thinkcap.runtime.driver import Driver
 from thinkcap.runtime.joiners import JoinerFilter
 from thinkcap.runtime.ledger import Ledger
@@ -87,7 +88,7 @@ class Service:
             return len(prompt.ids)
 
     async def respond(self, request: Request, run: Run, emit: Emit) -> Outcome:
-        validation = Validation(request, emit)
+        run.kind, validation = request.kind, Validation(request, emit)
         outcome = await self._respond(request, run, validation)
         if why := outcome.why_no_probes:
             warning = f"the thinking cannot end early, because {why}"
@@ -112,6 +113,7 @@ class Service:
     ) -> Outcome:
         setup = await self.setup(request, lease.engine)
         run.model, run.build = lease.engine.card.name, lease.engine.card.build
+        run.terms = setup.terms
         if cause := self._why_native(setup):
             return await self._natively(setup, lease, cause, run, validation.emit)
         return await self._over_ids(setup, lease, run, validation)
@@ -136,7 +138,7 @@ class Service:
             outcome = await self._natively(one_token, lease, cause, run, lambda _: None)
             return replace(outcome, finish="length", completion_tokens=0, reasoning_tokens=0)
         turn = NativeTurn(setup, setup.engine, emit)
-        run.attach(turn)
+        run.attach(turn, turn.ledger)
         return await turn.run(lease)
 
     async def _over_ids(
@@ -198,7 +200,9 @@ def _driver(
         request.sampling,
         emit,
         Ledger(explained),
-        forks=request.once(("forks", setup.profile), partial(setup.profile.forks.find, prompt.ids)),
+        branch_points=request.once(
+            ("branch_points", setup.profile), partial(setup.profile.branch_points.find, prompt.ids)
+        ),
         lasting=bool(request.tools) or any("reasoning_content" in m for m in request.messages),
         on_progress=on_progress,
         clock=earlier.clock if earlier else None,
@@ -227,6 +231,7 @@ def _outcome(setup: Setup, turn: Turn, ledger: Ledger) -> Outcome:
         cached_tokens=min(ledger.cached, turn.prompt_tokens),
         completion_tokens=turn.completion_tokens,
         reasoning_tokens=turn.thought_tokens,
+        wrap_up_tokens=turn.transcript.wrap_up_tokens,
         mode=card.mode,
         budget=None if setup.profile.warning else turn.limits.thinking,
         ended_by=turn.ended_by,
@@ -239,5 +244,14 @@ def _outcome(setup: Setup, turn: Turn, ledger: Ledger) -> Outcome:
         why_no_probes=setup.why_no_probes or ledger.why_no_probes,
         probes=ledger.probes,
         probe_tokens=ledger.probe_tokens,
+        audit=_finding(turn, ledger),
         prompt=card.vocabulary.text(turn.ids[: turn.prompt_tokens]) if shows_prompt else None,
     )
+
+
+def _finding(turn: Turn, ledger: Ledger) -> Finding | None:
+    audit = next((policy for policy in turn.brief.policies if isinstance(policy, Audit)), None)
+    if audit is None or not turn.thought_tokens:
+        return None
+    finding = audit.finding(turn.reader, ledger.probe_tokens, ledger.probe_seconds)
+    return replace(finding, same=None) if turn.finish == "length" else finding

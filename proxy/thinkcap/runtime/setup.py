@@ -10,10 +10,12 @@ from thinkcap.core.request import Request
 from thinkcap.model.profile import Profile
 from thinkcap.model.prompt.build import Prompt
 from thinkcap.policies.choose import policies_for
+from thinkcap.policies.exits.audit import Audit
 from thinkcap.policies.exits.choose import exits_for
 from thinkcap.runtime.grammars import Grammars
 from thinkcap.turn.brief import Brief
 from thinkcap.turn.limits import Limits
+from thinkcap.turn.policy import Policy
 from thinkcap.turn.reader import Reader
 from thinkcap.turn.transitions import Turn
 from thinkcap_backends.grammar.kinds import (
@@ -96,13 +98,15 @@ class Setup:
         request, profile, card = self.request, self.profile, self.engine.card
         tools = self._grammars.tools
         script = await profile.script_with(self.terms.wrap_up, self.engine)
-        confidence = None if self.engine.why_no_probes else self.terms.confidence
-        exits = [] if confidence is None else exits_for(request, confidence, card.vocabulary)
+        exits = self._exits()
+        audit = [Audit(self.terms.fallback)] if self.terms.audited and self._may_think else []
+        if audit:
+            exits = list(map(audit[0].watching, exits))
         brief = Brief(
             prompt.ids,
             card.vocabulary,
             self.limits(len(prompt.ids)),
-            [*policies_for(self.terms, script, card.vocabulary), *exits],
+            [*policies_for(self.terms, script, card.vocabulary), *audit, *exits],
             self.engine.compile,
             script=script,
             cues=await profile.cues(script, self.engine) if script else None,
@@ -123,6 +127,12 @@ class Setup:
             new_id=partial(_call_id, tools.syntax.id_length if tools else None),
         )
         return Turn(brief, reader)
+
+    def _exits(self) -> list[Policy]:
+        terms, vocabulary = self.terms, self.engine.card.vocabulary
+        if terms.confidence is None or self.engine.why_no_probes:
+            return []
+        return exits_for(self.request, terms.confidence, vocabulary, lands=not terms.audited)
 
     async def brief_for_a_remake(self, brief: Brief) -> Brief:
         grammars = replace(self, remakes=True)._grammars

@@ -7,16 +7,21 @@ from thinkcap.turn.transitions import Turn
 
 
 class Spent(NamedTuple):
-    """`answer` is all of the completion that the model did not think."""
+    """The last three make up the completion."""
 
     prompt: int = 0
     thinking: int = 0
+    wrap_up: int = 0
     answer: int = 0
 
     @classmethod
     def of(cls, spender: Outcome | Turn) -> Self:
-        thinking = spender.thought_tokens if isinstance(spender, Turn) else spender.reasoning_tokens
-        return cls(spender.prompt_tokens, thinking, spender.completion_tokens - thinking)
+        if isinstance(spender, Turn):
+            thinking, wrap_up = spender.thought_tokens, spender.transcript.wrap_up_tokens
+        else:
+            thinking, wrap_up = spender.reasoning_tokens, spender.wrap_up_tokens
+        answer = spender.completion_tokens - thinking - wrap_up
+        return cls(spender.prompt_tokens, thinking, wrap_up, answer)
 
     def beyond(self, other: Self) -> "Spent":
         return Spent(*(max(own - its, 0) for own, its in zip(self, other, strict=True)))

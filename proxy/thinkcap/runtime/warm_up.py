@@ -17,7 +17,12 @@ async def warm_up(setup: Setup, prompt: Prompt, lease: Lease) -> Outcome:
     ledger = Ledger(setup.explained(prompt))
     ledger.begin(len(ids), after_cut=False)
     leg = Leg(
-        ids, 1, sampling=sampling, opens=True, final=True, forks=setup.profile.forks.find(ids)
+        ids,
+        1,
+        sampling=sampling,
+        opens=True,
+        final=True,
+        branch_points=setup.profile.branch_points.find(ids),
     )
     async with lease.seat(ids) as seat, aclosing(seat.generate(leg)) as stream:
         async for _ in stream:

@@ -38,12 +38,14 @@ class Access:
         # All digests have the same length, so a comparison does not reveal the length of a key.
         self._names = {digest: f"key {self._numbers[digest]}" for digest in unnamed}
         self._names |= {_digest(own.key): name for name, own in settings.keys.items()}
+        self.holders = {name: digest.hex() for digest, name in self._names.items()}
+        """What stands for each name's key. Stored text belongs to that, and never to the name."""
         self._admins = {name for name, own in settings.keys.items() if own.admin}
         sharers = {name for name, own in settings.keys.items() if own.share_cache}
         # A scope comes from the key itself, since its name may pass to somebody else.
         self._scopes = {
-            name: _SHARED_CACHE if name in sharers else digest.hex()
-            for digest, name in self._names.items()
+            name: _SHARED_CACHE if name in sharers else holder
+            for name, holder in self.holders.items()
         }
         self._scopes_seen.update(self._scopes.values())
         self._origins = {origin.rstrip("/") for origin in settings.allow_origin}
@@ -65,6 +67,9 @@ class Access:
         if not matches:
             raise Unauthorized("send a valid key, as a bearer token or in x-api-key")
         return matches[0]
+
+    def holder(self, http: web.Request) -> str:
+        return self.holders.get(self.owner(http), "")
 
     def purview(self, http: web.Request) -> str | None:
         """The owner whose turns the request may see and steer. For an admin, None means all."""

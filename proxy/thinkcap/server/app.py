@@ -1,6 +1,7 @@
 """The routes."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any, Literal
 
@@ -14,17 +15,17 @@ from thinkcap.dialects.responses import reader as responses
 from thinkcap.dialects.wire import MOST_BYTES, Wire, validate
 from thinkcap.observe.activity import Activity
 from thinkcap.observe.metrics import Metrics
-from thinkcap.observe.overview import overview
 from thinkcap.runtime.service import Service
-from thinkcap.server import dashboard
+from thinkcap.server import page
 from thinkcap.server.access import Access
 from thinkcap.server.bodies import Bodies
+from thinkcap.server.dashboard import Dashboard
 from thinkcap.server.exchange import json_response
 from thinkcap.server.gate import Gate
 from thinkcap.server.models import listing
 from thinkcap.server.orders import Dialect, Orders
 from thinkcap.server.passthrough import Passthrough, is_web_ui
-from thinkcap.store.store import Store
+from thinkcap.server.state import State
 from thinkcap_backends.errors import EngineLost, NotFound, UnknownModel
 
 _DIALECTS: dict[str, Dialect] = {
@@ -52,25 +53,27 @@ class _Control(Wire):
 class App:
     """The HTTP application: thinkcap's own routes, and the way to the upstream's."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, state: State) -> None:
         self.closing = False
-        self._service = service
+        self._service, self._state = service, state
         self._pool = service.pool
         self._access = Access(service.settings)
         self._bodies = Bodies(self._sender)
         self._passthrough = Passthrough(service.pool, service.settings.allow_route, self._bodies)
         self._metrics = Metrics(service.pool)
-        self.activity = Activity(self._metrics)
-        store = self._store = Store(service.settings.keep_seconds, service.settings.keep_mb)
-        self._metrics.gauge("kept_bytes", "What the store holds", lambda: store.size)
+        self.activity = Activity(self._metrics, state.record)
+        self._metrics.gauge(
+            "kept_bytes", "What the store holds", lambda: state.streams.size + state.responses.size
+        )
+        self._dashboard = Dashboard(service, self.activity, state.record, self._access)
         self._orders = Orders(
-            service, self.activity, self._access, self._bodies, store, self._refuse_if_closing
+            service, self.activity, self._access, self._bodies, state, self._refuse_if_closing
         )
 
     def reload(self, settings: Settings) -> None:
         self._service.reload(settings)
         self._access.reload(settings)
-        self._store.bound(settings.keep_seconds, settings.keep_mb)
+        self._state.reload(settings)
         self._passthrough.opened = settings.allow_route
         self._orders.relief.watch()
 
@@ -80,10 +83,11 @@ class App:
         return [*self.activity.running.values(), *self._passthrough.running]
 
     def application(self) -> web.Application:
-        gate, orders = Gate(self._access, self._metrics), self._orders
+        gate, orders = Gate(self._access, self._metrics, self.activity), self._orders
         middlewares = [gate.middleware, self._bodies.middleware]
         application = web.Application(middlewares=middlewares, client_max_size=MOST_BYTES)
         application.on_response_prepare.append(gate.add_headers)
+        application.cleanup_ctx.append(self._keeping_tidy)
         application.add_routes(
             [
                 *(web.post(path, partial(orders.generate, d)) for path, d in _DIALECTS.items()),
@@ -95,12 +99,19 @@ class App:
                 *(web.get(path, self._health) for path in ("/health", "/v1/health")),
                 web.get("/ready", self._ready),
                 web.get("/metrics", self._export_metrics),
-                *(web.get(path, dashboard.page) for path in ("/thinkcap", "/thinkcap/")),
-                web.get("/thinkcap/state", self._state),
+                *(web.get(path, page.serve) for path in ("/thinkcap", "/thinkcap/")),
+                web.get("/thinkcap/state", self._show_state),
+                web.get("/thinkcap/history", self._dashboard.history),
                 web.route("*", "/{other:.*}", self._other),
             ]
         )
         return application
+
+    async def _keeping_tidy(self, _: web.Application) -> AsyncIterator[None]:
+        tidying = asyncio.create_task(self._state.keep_tidy())
+        yield
+        tidying.cancel()
+        self._state.record.flush()
 
     async def _control(self, http: web.Request) -> web.Response:
         body = await self._bodies.parse(await self._bodies.read(http), partial(validate, _Control))
@@ -146,13 +157,8 @@ class App:
         owner = None if self._access.sees_everything(http) else self._access.owner(http)
         return web.Response(body=self._metrics.render(owner), headers=headers)
 
-    async def _state(self, http: web.Request) -> web.Response:
-        viewer, admin = self._access.owner(http), self._access.purview(http) is None
-        chosen = (http.query.get("key") or None) if admin else viewer
-        state = dashboard.state(self.activity, self._pool, chosen, viewer=viewer)
-        served = overview(self._pool, self._service.settings, viewer)
-        about = {"viewer": viewer, "admin": admin, "closing": self.closing, "served": served}
-        return json_response(state | about)
+    async def _show_state(self, http: web.Request) -> web.Response:
+        return json_response(self._dashboard.state(http) | {"closing": self.closing})
 
     async def _other(self, http: web.Request) -> web.StreamResponse:
         if http.path in _DIALECTS or http.path in _COUNTERS:

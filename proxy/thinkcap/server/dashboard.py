@@ -1,79 +1,98 @@
-"""The page at `/thinkcap`, and the data that it polls."""
+"""The data that the dashboard polls."""
 
-import base64
-import hashlib
 import time
 from collections import Counter
-from collections.abc import Iterable
-from functools import cache
+from functools import partial
 from heapq import nlargest
-from importlib.resources import files
-from itertools import islice
+from typing import Literal
 
 from aiohttp import web
 
+from thinkcap.dialects.wire import Wire, validate
 from thinkcap.observe.activity import Activity
-from thinkcap.observe.history import LENGTHS, MINUTES, Ended, History, Trouble
+from thinkcap.observe.ended import Ended, Trouble
+from thinkcap.observe.history import REFUSALS, TURNS
+from thinkcap.observe.overview import overview
+from thinkcap.observe.record import Record
+from thinkcap.observe.tallies import tallies
 from thinkcap.runtime.run import Run
+from thinkcap.runtime.service import Service
+from thinkcap.server.access import Access
+from thinkcap.server.exchange import json_response
 from thinkcap_backends.leg import Json
 from thinkcap_backends.pool.member import Member
-from thinkcap_backends.pool.pool import Pool
-
-_ROWS, _REFUSALS = 20, 10
-_LENGTH_LABELS = ("0", *(f"≤{edge}" for edge in LENGTHS[1:]), "more")
 
 
-async def page(_: web.Request) -> web.Response:
-    html, policy = _page()
-    headers = {"Content-Security-Policy": policy}
-    return web.Response(text=html, content_type="text/html", headers=headers)
+class _Query(Wire):
+    span: Literal["hour", "day", "month"] = "hour"
 
 
-@cache
-def _page() -> tuple[str, str]:
-    """The style and the script go inside the page, so it works under any prefix with no key."""
-    folder = files(__package__) / "page"
-    html = (folder / "index.html").read_text(encoding="utf-8")
-    rules = ["default-src 'none'", "connect-src 'self'", "img-src data:", "frame-ancestors 'none'"]
-    for tag, name in (("style", "style.css"), ("script", "script.js")):
-        code = (folder / name).read_text(encoding="utf-8")
-        html = html.replace(f"<{tag}></{tag}>", f"<{tag}>{code}</{tag}>")
-        digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
-        rules.append(f"{tag}-src 'sha256-{digest}'")
-    return html, "; ".join(rules)
+class Dashboard:
+    """Each key sees its own turns. An admin sees all, or chooses one key."""
 
+    def __init__(
+        self, service: Service, activity: Activity, record: Record, access: Access
+    ) -> None:
+        self._service, self._activity = service, activity
+        self._record, self._access = record, access
 
-def state(activity: Activity, pool: Pool, owner: str | None, *, viewer: str) -> Json:
-    """Only the turns of that key, or with None those of all. `viewer` is the key that asks."""
-    histories = {name: h for name, h in activity.histories.items() if owner in (None, name)}
-    turns = (ended for h in histories.values() for ended in islice(reversed(h.turns), _ROWS))
-    refusals = ((name, trouble) for name, h in histories.items() for trouble in h.refusals)
-    waits = [time.monotonic() - run.started for run in activity.running if run.waiting]
-    return {
-        "running": [_running(run) for run in activity.running if owner in (None, run.owner)],
-        "queue": {"waiting": len(waits), "longest": max(waits, default=0)},
-        "recent": [_ended(e, viewer) for e in nlargest(_ROWS, turns, key=lambda e: e.at)],
-        "refused": [
-            {"at": trouble.at, "key": name, "status": trouble.status}
-            | {"message": _message(trouble, own=name == viewer)}
-            for name, trouble in nlargest(_REFUSALS, refusals, key=lambda pair: pair[1].at)
-        ],
-        **_totals(list(histories.values())),
-        "keys": [
-            {"name": name, **history.usage} for name, history in sorted(histories.items()) if name
-        ],
-        "upstreams": list(map(_upstream, pool.members)),
-    }
+    def state(self, http: web.Request) -> Json:
+        activity, access, pool = self._activity, self._access, self._service.pool
+        viewer, owner, admin = access.owner(http), self._chosen(http), access.purview(http) is None
+        histories = {name: h for name, h in activity.histories.items() if owner in (None, name)}
+        turns = (ended for history in histories.values() for ended in history.turns)
+        refusals = [(name, trouble) for name, h in histories.items() for trouble in h.refusals]
+        if owner and not admin and access.sees_everything(http):  # These had no valid key.
+            refusals += [("", trouble) for trouble in activity.histories[""].refusals]
+        waits = [time.monotonic() - run.started for run in activity.running if run.waiting]
+        running = (run for run in activity.running if owner in (None, run.owner))
+        return {
+            "running": [_running(run) for run in sorted(running, key=lambda run: run.waiting)],
+            "queue": {"waiting": len(waits), "longest": max(waits, default=0)},
+            "recent": [_ended(e, viewer) for e in nlargest(TURNS, turns, key=lambda e: e.at)],
+            "refused": [
+                _refused(name, trouble, viewer)
+                for name, trouble in nlargest(REFUSALS, refusals, key=lambda pair: pair[1].at)
+            ],
+            "totals": sum((history.totals for history in histories.values()), Counter[str]()),
+            "keys": sorted(access.holders) if admin else [],
+            "upstreams": list(map(_upstream, pool.members)),
+            "viewer": viewer,
+            "admin": admin,
+            "served": overview(pool, self._service.settings, viewer),
+        }
+
+    async def history(self, http: web.Request) -> web.Response:
+        span, salted = validate(_Query, dict(http.query)).span, self._record.salted
+        holders, owner = self._access.holders, self._chosen(http)
+        holder = None if owner is None else salted(holders.get(owner, ""))
+        names = {salted(own): name for name, own in holders.items()}
+        query = partial(tallies, span=span, holder=holder, names=names)
+        return json_response(await self._record.read(query))
+
+    def _chosen(self, http: web.Request) -> str | None:
+        """The key whose turns are shown. None means all."""
+        own = self._access.purview(http)
+        return (http.query.get("key") or None) if own is None else own
 
 
 def _running(run: Run) -> Json:
-    thinking = run.turn is None or run.turn.may_think
+    ledger, turn = run.ledger, run.turn
+    if run.waiting or not (turn and ledger and ledger.seated_at):
+        state, since = "waiting", run.started
+    elif ledger.first_token_at is None:
+        state, since = "reading", ledger.seated_at
+    elif turn.is_thinking:
+        state, since = "thinking", ledger.first_token_at
+    else:
+        state, since = "answering", ledger.thought_until or ledger.first_token_at
     return {
         "id": run.id,
         "key": run.owner,
         "model": run.model,
-        "seconds": time.monotonic() - run.started,
-        "state": "waiting" if run.waiting else "thinking" if thinking else "answering",
+        "state": state,
+        "seconds": time.monotonic() - since,
+        "can_be_cut": turn is None or turn.may_think,
         "told_to_answer": run.cut_for is not None,
         "thinking": run.thought_tokens,
         "budget": run.budget,
@@ -92,6 +111,7 @@ def _ended(ended: Ended, viewer: str) -> Json:
         "ended_by": outcome.ended_by if outcome else ended.problem,
         "message": ended.trouble and _message(ended.trouble, own=ended.owner == viewer),
         "thinking": ended.tokens.thinking,
+        "wrap_up": ended.tokens.wrap_up,
         "answer": ended.tokens.answer,
         "budget": ended.budget,
         "read": outcome and outcome.read,
@@ -99,30 +119,18 @@ def _ended(ended: Ended, viewer: str) -> Json:
     }
 
 
+def _refused(owner: str, trouble: Trouble, viewer: str) -> Json:
+    return {
+        "at": trouble.at,
+        "key": owner,
+        "route": trouble.route,
+        "status": trouble.status,
+        "message": _message(trouble, own=owner == viewer),
+    }
+
+
 def _message(trouble: Trouble, *, own: bool) -> str:
     return trouble.message if own or not trouble.may_quote else trouble.code.replace("_", " ")
-
-
-def _totals(histories: list[History]) -> Json:
-    now = int(time.time() // 60)
-    minutes = {
-        minute: _sum(h.minutes[minute] for h in histories if minute in h.minutes)
-        for minute in range(now - MINUTES + 1, now + 1)
-    }
-    lengths = sum((history.lengths for history in histories), Counter[int]())
-    return {
-        "totals": _sum(history.usage + history.reading for history in histories),
-        "minutes": [
-            {"at": minute * 60, "thinking": used["thinking"], "answer": used["answer"]}
-            for minute, used in minutes.items()
-        ],
-        "endings": _sum(history.endings for history in histories).most_common(),
-        "lengths": [{"label": name, "turns": lengths[n]} for n, name in enumerate(_LENGTH_LABELS)],
-    }
-
-
-def _sum(counters: Iterable[Counter[str]]) -> Counter[str]:
-    return sum(counters, Counter())
 
 
 def _upstream(member: Member) -> Json:
@@ -130,6 +138,7 @@ def _upstream(member: Member) -> Json:
         "name": member.source.name,
         "kind": member.kind,
         "problem": member.problem,
+        "doubt": member.doubt,
         "turns": member.turns,
         "slots": member.engine and member.engine.slots.count,
     }

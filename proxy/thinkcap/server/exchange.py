@@ -34,13 +34,14 @@ def json_response(body: object, status: int = 200) -> web.Response:
 class Exchange:
     """The runs of one order, and the one subscription that keeps them going."""
 
-    def __init__(self, order: Order, owner: str, service: Service, activity: Activity) -> None:
+    def __init__(self, order: Order, holder: str, service: Service, activity: Activity) -> None:
         self.order = order
+        self.holder = holder
         self._service = service
         self._activity = activity
         first = order.requests[0]
         self.runs = [
-            Run(order.writer.id, owner, first.model or "", preset=first.preset)
+            Run(order.writer.id, first.owner, first.model or "", preset=first.preset, holder=holder)
             for _ in order.requests
         ]
         order.writer.run = self.runs[0]
@@ -97,14 +98,22 @@ class Exchange:
             outlet.catch_up()
             if outlet.is_silent_for(PING_SECONDS):
                 outlet.send(writer.ping())
-        failure = self._ended.result()
-        return outlet.take() + (writer.fail(failure) if failure else writer.end())
+        if failure := self._ended.result():
+            return outlet.take() + writer.fail(failure)
+        outlet.send(outlet.take())
+        try:
+            await writer.settle()
+        except Failure as failure:
+            return writer.fail(failure)
+        return writer.end()
 
     async def _whole(self, outlet: Outlet) -> web.Response:
         self.start(outlet)
         if failure := await self._ended:
             raise failure
-        return json_response(self.order.writer.whole(outlet.waiting))
+        response = self.order.writer.whole(outlet.waiting)
+        await self.order.writer.settle()
+        return json_response(response)
 
     async def _stream(self, http: web.Request, outlet: StreamOutlet) -> web.StreamResponse:
         self.start(outlet)

@@ -8,12 +8,16 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from thinkcap.dialects.errors import TooSlow, WrongMethod, anthropic_error, openai_error
+from thinkcap.observe.activity import Activity
 from thinkcap.observe.metrics import Metrics
 from thinkcap.server.access import Access
 from thinkcap.server.exchange import json_response
 from thinkcap.server.passthrough import is_web_ui
 from thinkcap_backends.errors import Bug, Failure
 
+BECAME_A_TURN = web.RequestKey("became_a_turn", bool)
+"""From then on, a failure is listed with the turns and not with the refusals."""
+_LONGEST_ROUTE = 100
 _PROBES = ("/health", "/v1/health", "/ready")
 _PUBLIC = (*_PROBES, "/thinkcap", "/thinkcap/")  # The page holds no data, and asks for a key.
 _USABLE_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
@@ -26,8 +30,9 @@ log = structlog.get_logger()
 class Gate:
     """The middleware around every route."""
 
-    def __init__(self, access: Access, metrics: Metrics) -> None:
+    def __init__(self, access: Access, metrics: Metrics, activity: Activity) -> None:
         self._access = access
+        self._activity = activity
         self._metrics = metrics
 
     @web.middleware
@@ -59,21 +64,34 @@ class Gate:
             response.headers["Vary"] = "Origin"
 
     async def _answer(self, http: web.Request, handler: Handler) -> web.StreamResponse:
+        owner = ""
         try:
             if http.path not in _PROBES:
                 self._access.check_browser(http)
             if http.method == "OPTIONS":
                 return _preflight(http)
             if http.path not in _PUBLIC and not is_web_ui(http):
-                self._access.owner(http)
+                owner = self._access.owner(http)
             return await handler(http)
         except Failure as failure:
-            return _refusal(http, failure)
+            return self._refuse(http, owner, failure)
         except ConnectionError:
             raise
         except Exception:
             log.exception("a request failed")
-            return _refusal(http, Bug())
+            return self._refuse(http, owner, Bug())
+
+    def _refuse(self, http: web.Request, owner: str, failure: Failure) -> web.Response:
+        route = f"{http.method} {http.rel_url.raw_path}"[:_LONGEST_ROUTE]
+        route = route.encode(errors="replace").decode()
+        # The message may quote the request, so only the code is logged.
+        log.info(
+            "refused", route=route, status=failure.status, code=failure.code, param=failure.param
+        )
+        # The dashboard itself asks twice a second while it waits for a key.
+        if not (http.get(BECAME_A_TURN) or http.path.startswith("/thinkcap/")):
+            self._activity.note_refusal(owner, route, failure)
+        return _refusal(http, failure)
 
 
 def _preflight(http: web.Request) -> web.Response:
@@ -86,8 +104,6 @@ def _preflight(http: web.Request) -> web.Response:
 
 
 def _refusal(http: web.Request, failure: Failure) -> web.Response:
-    # The message may quote the request, so only the code is logged.
-    log.info("refused", status=failure.status, code=failure.code, param=failure.param)
     shape = anthropic_error if http.path.startswith("/v1/messages") else openai_error
     response = json_response(shape(failure), failure.status)
     if failure.status in (429, 503):

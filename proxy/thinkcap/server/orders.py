@@ -1,6 +1,7 @@
 """Takes a request for a turn: reads it, admits it, and chooses how it is answered."""
 
-from collections.abc import Callable
+import random
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -11,19 +12,18 @@ from thinkcap.dialects.dialect import Order
 from thinkcap.dialects.errors import QueueFull
 from thinkcap.dialects.messages import reader as messages
 from thinkcap.dialects.responses import reader as responses
-from thinkcap.dialects.responses.stored import Input
 from thinkcap.observe.activity import Activity
 from thinkcap.runtime.relief import Relief
 from thinkcap.runtime.service import Service
 from thinkcap.server.access import Access
 from thinkcap.server.bodies import Bodies
 from thinkcap.server.exchange import Exchange, json_response
+from thinkcap.server.gate import BECAME_A_TURN
 from thinkcap.server.models import check_preset
 from thinkcap.server.retries import Retries, Sameness
+from thinkcap.server.state import State
 from thinkcap.server.stored_responses import StoredResponses
 from thinkcap.server.streams import Streams
-from thinkcap.store.store import Store
-from thinkcap_backends.errors import Failure
 from thinkcap_backends.leg import Json
 
 Dialect = Callable[[Json], Order]
@@ -38,29 +38,25 @@ class Orders:
         activity: Activity,
         access: Access,
         bodies: Bodies,
-        store: Store,
+        state: State,
         refuse_if_closing: Callable[[], None],
     ) -> None:
         self._service, self._activity = service, activity
         self._access, self._bodies = access, bodies
         self._refuse_if_closing = refuse_if_closing
-        self._responses = StoredResponses(store, access, bodies)
-        self._streams = Streams(store, access, bodies)
-        self._retries = Retries(store)
+        self._responses = StoredResponses(state, access, bodies)
+        self._streams = Streams(state.streams, access, bodies)
+        self._retries = Retries(state.streams)
         self.relief = Relief(activity.running, lambda: service.settings.max_wait)
         self.routes = [*self._responses.routes, *self._streams.routes]
 
     async def generate(self, dialect: Dialect, http: web.Request) -> web.StreamResponse:
-        try:
-            order, in_background, sameness = await self._read(dialect, http)
-            owner = self._access.owner(http)
-            resumable = not in_background and self._streams.is_wanted(http, order)
-            replaced = self._streams.turns_replaced_by(http) if resumable else 0
-            self._admit(owner, len(order.requests) - replaced)
-        except Failure as failure:
-            self._activity.note_refusal(self._access.owner(http), failure)
-            raise
-        exchange = Exchange(order, owner, self._service, self._activity)
+        order, in_background, sameness = await self._read(dialect, http)
+        resumable = not in_background and self._streams.is_wanted(http, order)
+        replaced = self._streams.turns_replaced_by(http) if resumable else 0
+        self._admit(self._access.owner(http), len(order.requests) - replaced)
+        http[BECAME_A_TURN] = True
+        exchange = Exchange(order, self._access.holder(http), self._service, self._activity)
         self.relief.watch()
         if in_background:
             return await self._responses.begin_in_background(http, exchange, in_background)
@@ -76,7 +72,7 @@ class Orders:
 
     async def _read(
         self, dialect: Dialect, http: web.Request
-    ) -> tuple[Order, Input | None, Sameness]:
+    ) -> tuple[Order, Sequence[bytes] | None, Sameness]:
         data = await self._bodies.read(http)
         if dialect is responses.read:
             order, in_background = await self._responses.read(http, data)
@@ -85,9 +81,8 @@ class Orders:
         sameness = await self._bodies.work(len(data), partial(Sameness.of, http, data))
         self._refuse_if_closing()
         owner = self._access.owner(http)
-        sent = partial(
-            replace, owner=owner, cache_scope=self._access.cache_scope(owner), streamed=order.stream
-        )
+        scope, lot = self._access.cache_scope(owner), random.random()
+        sent = partial(replace, owner=owner, cache_scope=scope, streamed=order.stream, lot=lot)
         requests = [
             with_preset(sent(request), self._service.settings) for request in order.requests
         ]

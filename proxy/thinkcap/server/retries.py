@@ -52,10 +52,10 @@ class Retries:
     async def respond(
         self, http: web.Request, exchange: Exchange, same: Sameness
     ) -> web.StreamResponse:
-        owner = exchange.runs[0].owner
-        if _is_a_retry(http) and (kept := self._store.take(owner, same, _Abandoned)):
+        holder = exchange.holder
+        if _is_a_retry(http) and (kept := self._store.take(holder, same, _Abandoned)):
             *others, latest = kept.attempts
-            self._keep(owner, same, others)
+            self._keep(holder, same, others)
             for run, suspended in zip(exchange.runs, latest, strict=True):
                 run.resumes = suspended
         for run in exchange.runs:
@@ -66,16 +66,16 @@ class Retries:
             # The client has hung up, or gets an error after which it will try again.
             attempt = [run.suspend() if run.suspend else run.resumes for run in exchange.runs]
             if any(attempt):
-                kept = self._store.take(owner, same, _Abandoned)
-                self._keep(owner, same, [*(kept.attempts if kept else ()), attempt])
+                kept = self._store.take(holder, same, _Abandoned)
+                self._keep(holder, same, [*(kept.attempts if kept else ()), attempt])
             raise
         finally:
             for run in exchange.runs:
                 run.suspend = None  # It refers to its run, and a cycle would keep the ids alive.
 
-    def _keep(self, owner: str, same: Sameness, attempts: list[_Attempt]) -> None:
+    def _keep(self, holder: str, same: Sameness, attempts: list[_Attempt]) -> None:
         if attempts:
-            self._store.put(owner, same, _Abandoned(attempts, same.size))
+            self._store.put(holder, same, _Abandoned(attempts, same.size))
 
 
 def _is_a_retry(http: web.Request) -> bool:

@@ -7,19 +7,22 @@ from functools import partial
 from typing import Any
 
 import orjson
+import structlog
 from aiohttp import web
 
 from thinkcap.core.values import Integer
 from thinkcap.dialects.dialect import Order
-from thinkcap.dialects.errors import NoPreviousResponse
+from thinkcap.dialects.errors import Interrupted, NoPreviousResponse
 from thinkcap.dialects.limits import too_long
 from thinkcap.dialects.responses import reader
 from thinkcap.dialects.responses.stored import (
-    Input,
-    Output,
     Page,
     Storage,
+    as_sent,
+    as_stored,
     encoded,
+    output_by_id,
+    page_of,
     reference_in,
     response_with,
 )
@@ -29,11 +32,15 @@ from thinkcap.server.access import Access
 from thinkcap.server.bodies import Bodies
 from thinkcap.server.exchange import Exchange, json_response
 from thinkcap.server.recording import Recording
-from thinkcap.store.store import Keepsake, Store
+from thinkcap.server.state import State
+from thinkcap.store.responses import Stored
+from thinkcap.store.store import Keepsake
 from thinkcap_backends.errors import NotFound
 from thinkcap_backends.leg import Json
 
 _SWITCHED_OFF = "this proxy stores nothing (--keep-seconds 0)"
+
+log = structlog.get_logger()
 
 
 class _Retrieval(Wire):
@@ -46,8 +53,6 @@ class _Background(Keepsake):
     recording: Recording
     writer: ResponseWriter | None
     """Until it has ended."""
-    given: Input | None
-    """The same."""
 
     @property
     def size(self) -> int:
@@ -64,8 +69,9 @@ class _Background(Keepsake):
 class StoredResponses:
     """Reads a Responses request with the history that it refers to, and stores what comes of it."""
 
-    def __init__(self, store: Store, access: Access, bodies: Bodies) -> None:
-        self._store, self._access, self._bodies = store, access, bodies
+    def __init__(self, state: State, access: Access, bodies: Bodies) -> None:
+        self._streams, self._store = state.streams, state.responses
+        self._access, self._bodies = access, bodies
 
     @property
     def routes(self) -> list[web.RouteDef]:
@@ -80,100 +86,126 @@ class StoredResponses:
             )
         ]
 
-    async def read(self, http: web.Request, data: bytes) -> tuple[Order, Input | None]:
+    async def read(self, http: web.Request, data: bytes) -> tuple[Order, Sequence[bytes] | None]:
         """The order, and also its input if it is to run in the background."""
-        owner, raw = self._access.owner(http), await self._bodies.parse(data, lambda raw: raw)
+        holder, raw = self._access.holder(http), await self._bodies.parse(data, lambda raw: raw)
         asked = validate(Storage, raw)
-        stores = asked.store and self._store.enabled
+        stores = asked.store and self._streams.enabled
         if asked.background and not stores:
-            why = "it needs store: true" if self._store.enabled else _SWITCHED_OFF
+            why = "it needs store: true" if self._streams.enabled else _SWITCHED_OFF
             raise invalid("background", why)
-        earlier = self._history(owner, asked.previous_response_id)
+        earlier = await self._history(holder, asked.previous_response_id)
         given = [{"content": own}] if isinstance(own := raw.get("input") or [], str) else own
         if not isinstance(given, list):
             raise invalid("input", "it should be a text or a list of items")
-        found = {n: stored for n, item in enumerate(given) if (stored := self._item(owner, item))}
+        found = await self._referred_to(holder, given)
         raw |= {"store": stores, "background": asked.background}
         items: Sequence[bytes] = ()
         if stores or earlier or found:
             items = [*earlier, *(found.get(n) or encoded(item) for n, item in enumerate(given))]
         if earlier or found:  # The whole has to be within the same limits as any body.
-            if (drawn := sum(map(len, [*earlier, *found.values()]))) > MOST_BYTES:
-                raise too_long(f"the stored history is larger than {MOST_BYTES >> 20} MiB")
-            self._bodies.grow(http, drawn)
+            self._bodies.grow(http, _within_limits(sum(map(len, [*earlier, *found.values()]))))
             whole = orjson.dumps(raw | {"input": list(map(orjson.Fragment, items))})
             order = await self._bodies.parse(whole, reader.read)
         else:
             order = await self._bodies.work(len(data), partial(reader.read, raw))
         if stores:
-            _writer_of(order).on_end = partial(self._keep, owner, items)
-        return order, Input(items) if asked.background else None
+            _writer_of(order).store = partial(self._keep, holder, items)
+        return order, items if asked.background else None
 
     async def begin_in_background(
-        self, http: web.Request, exchange: Exchange, given: Input
+        self, http: web.Request, exchange: Exchange, given: Sequence[bytes]
     ) -> web.StreamResponse:
-        owner, writer = exchange.runs[0].owner, _writer_of(exchange.order)
+        holder, writer = exchange.holder, _writer_of(exchange.order)
+        unfinished = as_stored(writer.failed(Interrupted()), given)
+        if unfinished.size > self._store.capacity:
+            raise invalid(
+                "background", "the input is larger than --keep-mb, so it cannot be stored"
+            )
+        storing = self._store.add(holder, writer.id, unfinished, running=True)
         exchange.runs[0].in_background = True
         recording = Recording(exchange, waits_for_a_token=False)
-        background = _Background(recording, writer, given)
-        recording.on_growth = partial(self._store.update, owner, writer.id, background)
-        recording.on_end += [self._bodies.detach(http), partial(self._settle, owner, background)]
-        self._store.put(owner, writer.id, background)
+        background = _Background(recording, writer)
+        recording.on_growth = partial(self._streams.update, holder, writer.id, background)
+        recording.on_end += [self._bodies.detach(http), partial(self._settle, holder, background)]
+        self._streams.put(holder, writer.id, background)
+        try:
+            await storing
+        except BaseException:  # No client has its id.
+            await recording.cancel()
+            raise
         if exchange.order.stream:
             return await recording.play(http, 0)
         return json_response(writer.without_output("queued"))
 
-    def _settle(self, owner: str, background: _Background) -> None:
-        writer, background.writer, background.given = background.writer, None, None
+    def _settle(self, holder: str, background: _Background) -> None:
+        writer, background.writer = background.writer, None
         assert writer
-        self._store.update(owner, writer.id, background)
+        self._streams.update(holder, writer.id, background)
 
-    def _keep(self, owner: str, items: Sequence[bytes], response: Json) -> None:
-        self._store.put(owner, response["id"], Input(items))
-        self._store.put(owner, response["id"], Output.of(response))
+    def _keep(
+        self, holder: str, given: Sequence[bytes], response: Json
+    ) -> "asyncio.Future[None] | None":
+        stored = as_stored(response, given)
+        if response["background"]:
+            storing = self._store.finish(holder, response["id"], stored)
+        elif stored.size <= self._store.capacity:
+            storing = self._store.add(holder, response["id"], stored)
+        else:
+            response["store"] = False
+            return None
+        storing.add_done_callback(_log_failure)
+        return storing
 
-    def _history(self, owner: str, previous: str | None) -> list[bytes]:
+    async def _history(self, holder: str, previous: str | None) -> list[bytes]:
         if not previous:
             return []
-        given, made = (
-            self._store.get(owner, previous, Input),
-            self._store.get(owner, previous, Output),
-        )
-        if given and made:
-            return [*given.items, *made.items.values()]
-        if self._running(owner, previous):
+        stored = await self._store.find(holder, previous, with_history=True)
+        if self._running(holder, previous) or (stored and stored.runs_elsewhere):
             raise invalid("previous_response_id", "that response has not ended yet")
-        why = "it was not stored, or has expired" if self._store.enabled else _SWITCHED_OFF
+        if stored:
+            return [*stored.given, *stored.made]
+        why = "it was not stored, or has expired" if self._streams.enabled else _SWITCHED_OFF
         raise NoPreviousResponse(
             f"previous response with id {previous[:80]!r} not found: {why}; "
             "send the whole conversation as input",
             param="previous_response_id",
         )
 
-    def _item(self, owner: str, item: Any) -> bytes | None:
-        wanted = reference_in(item)
-        output = self._store.get(owner, response_with(wanted), Output) if wanted else None
-        return output.items.get(wanted or "") if output else None
+    async def _referred_to(self, holder: str, given: list[Any]) -> dict[int, bytes]:
+        """The stored items that references stand for, by their places."""
+        wanted = {n: name for n, item in enumerate(given) if (name := reference_in(item))}
+        names, known = set(wanted.values()), dict[str, bytes]()
+        for response in dict.fromkeys(map(response_with, wanted.values())):
+            if (stored := await self._store.find(holder, response)) is None:
+                break  # The reader names what is missing.
+            known |= {name: item for name, item in output_by_id(stored).items() if name in names}
+            _within_limits(sum(map(len, known.values())))
+        return {n: known[name] for n, name in wanted.items() if name in known}
 
-    def _running(self, owner: str, name: str) -> ResponseWriter | None:
-        background = self._store.get(owner, name, _Background)
+    def _running(self, holder: str, name: str) -> ResponseWriter | None:
+        background = self._streams.get(holder, name, _Background)
         return background.writer if background else None
 
     def _address(self, http: web.Request) -> tuple[str, str]:
-        return self._access.owner(http), http.match_info["id"]
+        return self._access.holder(http), http.match_info["id"]
 
-    def _response(self, http: web.Request) -> Json:
-        if output := self._store.get(*self._address(http), Output):
-            return output.response
+    async def _stored(self, http: web.Request, *, with_history: bool = False) -> Stored:
+        holder, name = self._address(http)
+        if stored := await self._store.find(holder, name, with_history=with_history):
+            return stored
+        raise NotFound(f"there is no response {name[:80]!r}: it was not stored, or has expired")
+
+    async def _response(self, http: web.Request) -> Json:
         if writer := self._running(*self._address(http)):
             return writer.without_output("queued" if writer.run.waiting else "in_progress")
-        raise _unknown(http)
+        return as_sent(await self._stored(http))
 
     async def _retrieve(self, http: web.Request) -> web.StreamResponse:
-        query, response = validate(_Retrieval, dict(http.query)), self._response(http)
+        query, response = validate(_Retrieval, dict(http.query)), await self._response(http)
         if not query.stream:
             return json_response(response)
-        if (background := self._store.get(*self._address(http), _Background)) is None:
+        if (background := self._streams.get(*self._address(http), _Background)) is None:
             raise invalid(
                 "stream", "only a background response's events are kept, and not for ever"
             )
@@ -186,29 +218,26 @@ class StoredResponses:
         return await background.recording.play(http, offset)
 
     async def _cancel(self, http: web.Request) -> web.Response:
-        if not self._response(http)["background"]:
-            raise invalid("", "only a background response can be cancelled")
-        if background := self._store.get(*self._address(http), _Background):
+        if background := self._streams.get(*self._address(http), _Background):
             await background.recording.cancel()
-        return json_response(self._response(http))
+        if (stored := await self._stored(http)).runs_elsewhere:
+            raise invalid("", "another thinkcap is running that response, so cancel it there")
+        if not (response := as_sent(stored))["background"]:
+            raise invalid("", "only a background response can be cancelled")
+        return json_response(response)
 
     async def _delete(self, http: web.Request) -> web.Response:
-        owner, name = self._address(http)
-        self._response(http)
-        if background := self._store.take(owner, name, _Background):
+        holder, name = self._address(http)
+        await self._response(http)
+        if background := self._streams.take(holder, name, _Background):
             await background.recording.cancel()
-        for kind in (Input, Output):
-            self._store.take(owner, name, kind)
+        await self._store.delete(holder, name)
         return json_response({"id": name, "object": "response.deleted", "deleted": True})
 
     async def _list_input(self, http: web.Request) -> web.Response:
-        owner, name = self._address(http)
-        background = self._store.get(owner, name, _Background)
-        given = self._store.get(owner, name, Input) or (background.given if background else None)
-        if given is None:
-            raise _unknown(http)
+        given = (await self._stored(http, with_history=True)).given
         page = validate(Page, dict(http.query))
-        return json_response(await asyncio.to_thread(given.page, name, page))
+        return json_response(await asyncio.to_thread(page_of, given, http.match_info["id"], page))
 
 
 def _writer_of(order: Order) -> ResponseWriter:
@@ -216,6 +245,12 @@ def _writer_of(order: Order) -> ResponseWriter:
     return order.writer
 
 
-def _unknown(http: web.Request) -> NotFound:
-    name = http.match_info["id"][:80]
-    return NotFound(f"there is no response {name!r}: it was not stored, or has expired")
+def _within_limits(drawn: int) -> int:
+    if drawn > MOST_BYTES:
+        raise too_long(f"the stored history is larger than {MOST_BYTES >> 20} MiB")
+    return drawn
+
+
+def _log_failure(storing: "asyncio.Future[None]") -> None:
+    if not storing.cancelled() and (error := storing.exception()):
+        log.error("a response could not be stored", cause=str(error))

@@ -43,29 +43,29 @@ class Streams:
         return bool(self._store.enabled and order.stream and _conversation(http))
 
     def turns_replaced_by(self, http: web.Request) -> int:
-        recording = self._store.get(self._access.owner(http), _conversation(http), Recording)
+        recording = self._store.get(self._access.holder(http), _conversation(http), Recording)
         return recording.turns if recording and recording.running else 0
 
     async def begin(self, http: web.Request, exchange: Exchange) -> web.StreamResponse:
-        owner, name = exchange.runs[0].owner, _conversation(http)
-        replaced = self._store.take(owner, name, Recording)
+        holder, name = exchange.holder, _conversation(http)
+        replaced = self._store.take(holder, name, Recording)
         recording = Recording(exchange, waits_for_a_token=True)
-        recording.on_growth = update = partial(self._store.update, owner, name, recording)
+        recording.on_growth = update = partial(self._store.update, holder, name, recording)
         recording.on_end += [update, self._bodies.detach(http)]
-        self._store.put(owner, name, recording)
+        self._store.put(holder, name, recording)
         if replaced:
             await replaced.cancel()
         try:
             await recording.opened()
         except Failure:
-            if self._store.get(owner, name, Recording) is recording:
-                self._store.take(owner, name, Recording)
+            if self._store.get(holder, name, Recording) is recording:
+                self._store.take(holder, name, Recording)
             raise
         return await recording.play(http, 0)
 
     async def _resume(self, http: web.Request) -> web.StreamResponse:
         query = _query(http)
-        recording = self._store.get(self._access.owner(http), query.conv_id, Recording)
+        recording = self._store.get(self._access.holder(http), query.conv_id, Recording)
         if recording is None:
             raise NotFound("there is no such stream, or it has expired", param="conv_id")
         if query.offset < recording.tape.start:
@@ -73,7 +73,9 @@ class Streams:
         return await recording.play(http, query.offset)
 
     async def _stop(self, http: web.Request) -> web.Response:
-        if recording := self._store.take(self._access.owner(http), _query(http).conv_id, Recording):
+        if recording := self._store.take(
+            self._access.holder(http), _query(http).conv_id, Recording
+        ):
             await recording.cancel()
         return web.Response(status=204)
 
@@ -81,7 +83,7 @@ class Streams:
         """Behind a router, the web UI files a stream under its id, `::` and the model's name."""
         body = await self._bodies.parse(await self._bodies.read(http), partial(validate, _Lookup))
         asked, found = set(body.conversation_ids), []
-        for name, recording in self._store.all(self._access.owner(http), Recording).items():
+        for name, recording in self._store.all(self._access.holder(http), Recording).items():
             if name in asked or str(name).partition("::")[0] in asked:
                 recording.catch_up()
                 found.append(

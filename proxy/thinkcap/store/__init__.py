@@ -1,1 +1,1 @@
-"""What outlives a connection."""
+"""What outlives a connection or a restart."""

@@ -1,8 +1,8 @@
-"""What is kept of turns beyond their connection: in memory, bounded, and apart for each key."""
+"""Streams and abandoned turns: in memory, bounded, and apart for each key."""
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TypeVar, cast
@@ -43,7 +43,7 @@ class Store:
     """When it is full, the key that holds the most loses what it used longest ago."""
 
     def __init__(self, seconds: float, megabytes: float) -> None:
-        self._shelves: dict[str, dict[_Key, _Entry]] = {}
+        self._shelves: dict[str, OrderedDict[_Key, _Entry]] = {}
         self._sizes: Counter[str] = Counter()
         self.bound(seconds, megabytes)
 
@@ -66,14 +66,15 @@ class Store:
         self.take(owner, name, type(value))
         key, entry = (type(value), name), _Entry(value, _cost(value), time.monotonic())
         if value.running or (self.enabled and entry.size <= self._capacity):
-            self._shelves.setdefault(owner, {})[key] = entry
+            self._shelves.setdefault(owner, OrderedDict())[key] = entry
             self._sizes[owner] += entry.size
             self._set_expiry(owner, key, entry)
             self._make_room()
 
     def update(self, owner: str, name: Hashable, value: Keepsake) -> None:
         """It has grown or ended. One that has been deleted or replaced stays away."""
-        entry = self._shelves.get(owner, {}).get((type(value), name))
+        shelf = self._shelves.get(owner)
+        entry = shelf.get((type(value), name)) if shelf else None
         if entry and entry.value is value:
             self.put(owner, name, value)
 
@@ -84,7 +85,8 @@ class Store:
         return value
 
     def take(self, owner: str, name: Hashable, kind: type[K]) -> K | None:
-        if (entry := self._shelves.get(owner, {}).pop((kind, name), None)) is None:
+        shelf = self._shelves.get(owner)
+        if not shelf or (entry := shelf.pop((kind, name), None)) is None:
             return None
         self._sizes[owner] -= entry.size
         if entry.expiry:
@@ -92,7 +94,7 @@ class Store:
         return cast(K, entry.value)
 
     def all(self, owner: str, kind: type[K]) -> dict[Hashable, K]:
-        entries = self._shelves.get(owner, {}).items()
+        entries = self._shelves[owner].items() if owner in self._shelves else ()
         return {name: e.value for (_, name), e in entries if isinstance(e.value, kind)}
 
     def _set_expiry(self, owner: str, key: _Key, entry: _Entry) -> None:
@@ -103,11 +105,13 @@ class Store:
             entry.expiry = asyncio.get_running_loop().call_later(left, self.take, owner, name, kind)
 
     def _make_room(self) -> None:
-        owners = set(self._shelves)
+        owners, running_of = set(self._shelves), {}
         while owners and self.size > self._capacity:
             owner = max(owners, key=self._sizes.__getitem__)
             shelf = self._shelves[owner]
-            running = [entry for entry in shelf.values() if entry.value.running]
+            if owner not in running_of:  # Thousands may have to go, so they are looked for once.
+                running_of[owner] = [entry for entry in shelf.values() if entry.value.running]
+            running = running_of[owner]
             oldest = next((key for key, e in shelf.items() if not e.value.running), None)
             # Running ones may take half of their key's share before they have to give way.
             if 2 * sum(e.size for e in running) > self._sizes[owner] and self._trim(owner, running):

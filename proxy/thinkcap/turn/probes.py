@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from thinkcap.core.events import Answer
 from thinkcap.model.script import Insert, Script
 from thinkcap.turn.brief import Brief
 from thinkcap.turn.policy import Probe, ProbeKind, Reading
@@ -28,6 +27,11 @@ _LAYOUT = re.compile(r"""("(?:[^"\\]|\\.)*+")|\s+""", re.DOTALL)
 def affordable_from(spent: int) -> int:
     """The length from which a thought may have spent this many tokens on probes."""
     return 0 if spent <= _FREE else math.ceil(spent / _SHARE)
+
+
+def comparable(answer: str, calls: Sequence[str]) -> str:
+    """A value or calls, as a text that is equal for equal ones, whatever their layout."""
+    return _LAYOUT.sub(r"\1", "".join([answer, *sorted(calls)]))
 
 
 def stops_for(probe: Probe) -> tuple[str, ...]:
@@ -148,8 +152,7 @@ class Probes:
         for token in ids:
             reader.decode(token)
         reader.flush()
-        answer = "".join(event.text for event in reader.take() if isinstance(event, Answer))
-        only_calls = reader.calls and not answer.strip()
+        only_calls = reader.calls and not reader.answer.strip()
         if brief.grammar or (only_calls and brief.whole().holds(brief.vocabulary.text(ids))):
-            return _LAYOUT.sub(r"\1", "".join([answer, *sorted(reader.sent.whole)]))
+            return comparable(reader.answer, reader.sent.whole)
         return None

@@ -83,6 +83,10 @@ class Reader:
         return self._answer.shown or self.sent.any_begun
 
     @property
+    def answer(self) -> str:
+        return self._answer.text
+
+    @property
     def stop_string(self) -> str | None:
         return self._answer.stop_string
 

@@ -23,6 +23,8 @@ class Transcript:
         """How often we have made the model think on."""
         self.prods = 0
         """How often we have made it go on when it had given no answer."""
+        self.wrap_up_tokens = 0
+        """All that stands before the reply and is no thinking, if we have inserted any of it."""
         self.spare_probes = math.inf
         """How many more the engine can take back at no cost."""
 
@@ -50,6 +52,11 @@ class Transcript:
     def write(self, insert: Insert, *, as_thought: bool) -> None:
         self.ids += insert.ids
         (self.reader.quote if as_thought else self.reader.write)(insert.text)
+        self.note_insertion()
+
+    def note_insertion(self) -> None:
+        if not self.reader.replied:
+            self.wrap_up_tokens = self.completion_tokens - self.thought_tokens
 
     def note_closing(self) -> None:
         self.reader.settle()

@@ -116,6 +116,8 @@ class Turn:
         """Whether a cut now would make a difference."""
         return isinstance(self.phase, Opening | Thinking | Probing | Drafting | Settling)
 
+    is_thinking = may_think
+
     @property
     def limits(self) -> Limits:
         return self.transcript.limits
@@ -187,6 +189,7 @@ class Turn:
             reader.write(
                 script.close.text.replace(script.family.end_marker, handover.ending.end.text)
             )
+            self.transcript.note_insertion()
             self._follow_the_reader()
             self._follow_the_engine(handover, ids[-1])
         elif in_thought or (handover.reply_at is not None and not handover.wraps_up):

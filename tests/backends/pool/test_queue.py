@@ -124,7 +124,7 @@ def test_legs_are_as_short_as_the_checkpoints_allow():
 
 
 @pytest.mark.parametrize(
-    ("forks", "complete", "lengths"),
+    ("branch_points", "complete", "lengths"),
     [
         ([100], True, [104]),
         ([100, 200, 9000, 9500], True, [104, 9004, 9504]),
@@ -133,8 +133,8 @@ def test_legs_are_as_short_as_the_checkpoints_allow():
         ([9995], True, []),
     ],
 )
-def test_the_primers_for_an_unknown_prompt(forks, complete, lengths):
+def test_the_primers_for_an_unknown_prompt(branch_points, complete, lengths):
     ids = [1] * 10_000
     ids[500] = ids[600] = ids[9990] = 0
     primers = Primers(Checkpoints(complete=complete), Traffic(None, 1), ends={0})
-    assert primers.lengths(SeatState(ids), forks) == lengths
+    assert primers.lengths(SeatState(ids), branch_points) == lengths

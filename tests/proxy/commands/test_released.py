@@ -1,6 +1,7 @@
 """The flags and routes of earlier releases keep working."""
 
 import ast
+from contextlib import closing
 from importlib import import_module
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from tests.support.rig import settings_from
 from thinkcap.commands.cli import main
 from thinkcap.runtime.service import Service
 from thinkcap.server.app import App
+from thinkcap.server.state import State
 from thinkcap_backends.pool.pool import Pool
 
 LINES = (ROOT / "tests/released.txt").read_text().splitlines()
@@ -34,7 +36,8 @@ def test_flags(command, capsys):
 
 
 def test_routes():
-    routes = App(Service(settings_from(), Pool([], 1))).application().router.routes()
+    with closing(State(settings := settings_from())) as state:
+        routes = App(Service(settings, Pool([], 1)), state).application().router.routes()
     assert {f"{r.method} {r.resource.canonical}" for r in routes} >= set(released("route"))
 
 

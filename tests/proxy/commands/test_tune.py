@@ -29,7 +29,8 @@ from tests.support.scripts import (
 from thinkcap.commands.tune.advice import config_lines, recommend
 from thinkcap.commands.tune.questions import Question, read_questions, request_for
 from thinkcap.commands.tune.results import Arm, RecordedProbe, RecordedThought, Results
-from thinkcap.commands.tune.summary import Row, wilson
+from thinkcap.commands.tune.summary import Row
+from thinkcap.core.intervals import wilson
 from thinkcap_backends.errors import SetupError
 
 TWO = [Question("Half, of 84?", "42"), Question("Größe?", None)]

@@ -8,11 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support import engines
+from tests.support import engines, records
 from tests.support.engines import wait_for
+from tests.support.faults import worker
 from tests.support.needs import need
-from tests.support.rig import QUESTION
+from tests.support.records import ended
+from tests.support.rig import QUESTION, Proxy
 from tests.support.scripts import REPLY, endless, long_thought
+from thinkcap.core.events import Finding
+from thinkcap_backends.engines.llama_server.seat import ServerSeat
+from thinkcap_backends.errors import EngineError
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 PHONE = {"width": 390, "height": 700}
@@ -196,6 +201,8 @@ def test_each_result_looks_different_and_keeps_its_figures(serve_one, page):
     colors = results.evaluate_all("all => all.map(one => getComputedStyle(one).color)")
     assert len(set(colors)) == 5
     failed, abandoned, *_ = proxy.get("/thinkcap/state").json["recent"]
+    expect(page.locator("#recent tr").nth(2)).to_contain_text("the answer ran out of tokens")
+    assert proxy.get("/thinkcap/state").json["recent"][3]["answer"] == 5
     assert abandoned["thinking"] >= 48 and abandoned["budget"] == 90_000
     assert "context" in failed["message"]
     expect(page.locator("#recent tr").first).to_contain_text(failed["message"])
@@ -230,5 +237,132 @@ def test_a_busy_key_erases_no_history_and_an_admin_reads_no_text(serve_one, conf
     page.goto(proxy.url + "/thinkcap")
     sign_in(page, "root")
     expect(page.locator("#keys")).to_contain_text("bob504")
+    own = proxy.get("/thinkcap/history?key=bob", headers={"x-api-key": "ключ".encode()}).json
+    assert [(row["name"], row["turns"], row["cut"]) for row in own["keys"]] == [("ann", 1, 1)]
     page.get_by_label("Whose turns").select_option("ann")
     expect(page.locator("#recent .keyed")).to_have_text(["ann"])
+    expect(page.locator("#keys .name")).to_have_text(["ann"])
+
+
+def test_the_history_outlasts_a_restart_on_any_engine(model, tmp_path, address_of, page):
+    audited = ended(900, key="", ago=7200, audit=Finding(100, True, 720, 1))
+    records.write(tmp_path, [audited, ended(5000, "confident", key="", ago=9 * 86_400)])
+    flags = "--model", model(long_thought(300)), "--threads", 1, "--state", tmp_path
+    with Proxy(*flags) as proxy:
+        proxy.ask(100)
+    with Proxy(*flags) as proxy:
+        page.goto(address_of(proxy.url) + "/thinkcap")
+        expect(page.locator("#lengths li")).to_have_text(["≤1281◂ budget, 1×"])
+        expect(page.locator("#audit-note")).to_contain_text("No turn was audited")
+        page.get_by_label("day").check()
+        expect(page.locator("#audit-saved")).to_have_text("720 (80%)")
+        expect(page.locator("#audit-note")).to_contain_text("too small")
+        expect(page.locator("#columns div")).to_have_count(24)
+        page.get_by_label("month").check()
+        expect(page.locator("#endings")).to_contain_text("auto ended it1")
+        expect(page.locator("#peak")).to_have_text("up to 5,005 tokens a day")
+
+
+def show_running(page, *turns):
+    """A real engine cannot be held in each of these states."""
+
+    def answer(route):
+        usual = {"key": "", "model": "m", "seconds": 1, "thinking": 9, "budget": None}
+        usual |= {"state": "thinking", "can_be_cut": True, "told_to_answer": False}
+        route.fulfill(json=route.fetch().json() | {"running": [usual | turn for turn in turns]})
+
+    page.unroute_all(behavior="wait")
+    page.route("**/state*", answer)
+
+
+def test_the_button_follows_its_turn_and_keeps_the_focus(serve_one, page):
+    page.goto(serve_one(long_thought(3)).url + "/thinkcap")
+    row, button = page.locator("#running li"), page.locator("#running button")
+    show_running(page, {"id": "unknown"})
+    button.focus()
+    page.keyboard.press("Enter")
+    expect(row).to_contain_text("Failed: no active completion")
+    show_running(page, {"id": "unknown", "state": "answering"})
+    expect(button).to_be_disabled()
+    expect(row).not_to_contain_text("Failed")
+    show_running(page, {"id": "unknown"})
+    expect(button).to_have_text("Answer now")
+    expect(button).to_be_enabled()
+    expect(button).to_be_focused()
+    show_running(page, {"id": "other"})
+    expect(page.locator("#running-title")).to_be_focused()
+    show_running(page, {"id": "later"}, {"id": "other", "state": "waiting"})
+    expect(page.locator("#running code")).to_have_text(["later", "other"])
+    page.unroute_all(behavior="wait")
+
+
+def test_running_turns_come_first_and_each_label_is_true(serve_upstream, config):
+    team = '[keys.ann]\nkey = "none"\nmax_running = 1\n[keys.bob]\nkey = "bob"\nadmin = true'
+    proxy = serve_upstream(endless(), *config(team), "--mode", "native", context=65_536, slots=2)
+    start = {"model": "m", "input": "Hi", "background": True}
+
+    def state():
+        return proxy.get("/thinkcap/state", headers={"x-api-key": "bob"}).json
+
+    first, _ = (proxy.openai.responses.create(**start) for _ in range(2))
+    proxy.post("/v1/responses", start, headers={"x-api-key": "bob"})
+    wait_for(lambda: [run["state"] for run in state()["running"]] == ["thinking"] * 2 + ["waiting"])
+    [waiting] = (run for run in proxy.running if run.waiting)
+    waiting.started -= 120
+    proxy.openai.responses.cancel(first.id)
+    wait_for(lambda: [run["state"] for run in state()["running"]] == ["thinking"] * 2)
+    assert max(run["seconds"] for run in state()["running"]) < 120
+    assert state()["recent"][0]["ended_by"] == "cancelled"
+
+
+def test_a_wrong_url_method_or_key_is_listed_with_its_route(serve_one, page):
+    proxy = serve_one(long_thought(3), "--api-key", "right")
+    signed = {"x-api-key": "right"}
+    proxy.post("/v1/v1/messages", {}, headers=signed)
+    proxy.get("/v1/responses", headers=signed)
+    proxy.chat({"x-api-key": "wrong"})
+    page.goto(proxy.url + "/thinkcap")
+    expect(page.get_by_label("API key")).to_be_focused()
+    page.keyboard.type("right\n")
+    routes = ["POST /v1/chat/completions", "GET /v1/responses", "POST /v1/v1/messages"]
+    expect(page.locator("#refused .route")).to_have_text(routes)
+
+
+def test_an_engine_that_fails_every_turn_is_not_well(serve_one, page, monkeypatch):
+    proxy = serve_one(long_thought(3))
+    page.goto(proxy.url + "/thinkcap")
+
+    def fail(*_):
+        raise EngineError("no")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ServerSeat, "generate", fail)
+        assert [proxy.chat().status for _ in range(2)] == [502] * 2
+        expect(page.locator("#health")).to_contain_text("failed the last 2 turns")
+    proxy.ask()
+    expect(page.locator("#health")).to_contain_text("All is well")
+
+
+def test_a_frozen_embedded_engine_is_not_well(serve_on, page):
+    page.goto(serve_on("embedded", long_thought(3)).url + "/thinkcap")
+    worker().suspend()
+    expect(page.locator("#health")).to_contain_text("no sign of life")
+    worker().resume()
+    expect(page.locator("#health")).to_contain_text("All is well")
+
+
+def test_all_is_readable_at_any_width(serve_one, config, page):
+    name = "unsloth/Qwen3.5-122B-A10B-Thinking-2609-Distilled-GGUF:UD-Q4_K_XL"
+    presets = "".join(f"[presets.preset-number-{n}]\nbudget = {n}000\n" for n in range(1, 6))
+    proxy = serve_one(long_thought(30), *config(TEAM + presets), server_flags=["--alias", name])
+    chat_as(proxy, "ключ")
+    chat_as(proxy, "bob", messages=[{"role": "user", "content": "x" * 9000}])
+    chat_as(proxy, "bob", temperature="warm")
+    page.goto(proxy.url + "/thinkcap")
+    sign_in(page, "root")
+    expect(page.locator("#keys tr")).to_have_count(2)
+    hidden = "all => all.filter(one => one.scrollWidth > one.clientWidth).map(one => one.id)"
+    for width in (360, 900, 960, 1100, 1400):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.locator("html, section, dd, td").evaluate_all(hidden) == [], width
+        assert page.locator("#recent .why").first.bounding_box()["width"] > 85, width

@@ -115,13 +115,13 @@ def test_use_is_counted_under_the_name_and_never_shows_the_key(model, config):
             n: fetch(proxy.url + "/thinkcap/state", headers=key(n)).json for n in ("ann", "root")
         }
         log = proxy.log
-    answer = usage["completion_tokens"] - 7
-    spent = {"prompt": usage["prompt_tokens"], "thinking": 7, "answer": answer}
+    wrap_up = usage["completion_tokens"] - 7 - 5
+    spent = {"prompt": usage["prompt_tokens"], "thinking": 7, "wrap_up": wrap_up, "answer": 5}
     [family] = (f for f in text_string_to_metric_families(metrics) if f.name == "thinkcap_tokens")
     assert {s.labels["kind"]: s.value for s in family.samples if s.labels["key"] == "ann"} == spent
     [line] = (line for line in map(json.loads, log.splitlines()) if line.get("key") == "ann")
     assert line.items() >= spent.items()
-    assert seen["ann"]["keys"] == [{"name": "ann", "turns": 1, **spent}]
+    assert seen["ann"]["totals"].items() >= {"turns": 1, **spent}.items()
     assert [turn["key"] for turn in seen["root"]["recent"]] == ["bob", "ann"]
     assert "secret" not in log + metrics + json.dumps(seen)
 

@@ -109,3 +109,17 @@ async def test_a_reader_that_falls_behind_a_trim_gets_no_gap():
     tape.trim()
     with pytest.raises(LookupError):
         await anext(reader)
+
+
+async def test_making_room_looks_at_each_entry_about_once():
+    class Counted(Thing):
+        def __getattribute__(self, name):
+            looks.append(name)
+            return super().__getattribute__(name)
+
+    store, looks = Store(60, 10), []
+    for name in range(2000):
+        store.put("", name, Counted(2000))
+    looks.clear()
+    store.put("", "large", Thing(9_000_000))
+    assert len(looks) < 3 * 2000

@@ -15,13 +15,15 @@ _FAR_APART = 8192
 def places(leg: Leg, reused: int, existing: Collection[int]) -> set[int]:
     """The lengths at which to leave one, while the leg's ids are read from `reused` on."""
     end = len(leg.ids)
-    chosen = {*leg.forks[-1:], end - TAIL, end - TAIL - BATCH}
+    chosen = {*leg.branch_points[-1:], end - TAIL, end - TAIL - BATCH}
     if end - reused < TAIL + BATCH:
         chosen.add(reused)
     latest = max(existing, default=None)
-    for fork in leg.forks:
-        if fork >= max(reused, 1) and (latest is None or fork > latest + _FAR_APART):
-            chosen.add(latest := fork)
+    for branch_point in leg.branch_points:
+        if branch_point >= max(reused, 1) and (
+            latest is None or branch_point > latest + _FAR_APART
+        ):
+            chosen.add(latest := branch_point)
     return {place for place in chosen if max(reused, 1) <= place < end and place not in existing}
 
 

@@ -16,11 +16,12 @@ from typing import Any
 import orjson
 import structlog
 
-from thinkcap_backends.engines.embedded.options import PULSES_PER_TIMEOUT, EmbeddedOptions
+from thinkcap_backends.engines.embedded.options import EmbeddedOptions
 from thinkcap_backends.errors import EngineLost, Rejected, SetupError
 from thinkcap_backends.leg import Json
 
 _LONGEST_LINE = 1 << 30
+_PULSES_TO_WORRY = 5
 _STARTING_SECONDS = 60  # Python and the native libraries load before the first pulse can be sent
 
 log = structlog.get_logger()
@@ -62,12 +63,18 @@ class Child:
         if warning := hello["warning"]:
             log.warning(warning)
         child._listener = asyncio.create_task(child._listen())
-        child._watcher = asyncio.create_task(child._watch(options.stall_timeout))
+        child._watcher = asyncio.create_task(
+            child._watch(options.stall_timeout, options.pulse_seconds)
+        )
         return child, hello
 
     @property
     def alive(self) -> bool:
         return self._listener is not None and self._fate is None
+
+    @property
+    def is_silent(self) -> bool:
+        return self._missed_pulses > _PULSES_TO_WORRY
 
     async def close(self) -> None:
         self._end("was stopped")
@@ -137,11 +144,11 @@ class Child:
                     self._channels[channel].put_nowait(messages)
         self._end("crashed")
 
-    async def _watch(self, stall_timeout: float) -> None:
+    async def _watch(self, stall_timeout: float, pulse_seconds: float) -> None:
         # Counting pulses, and not seconds, keeps a pause of the proxy itself from being blamed.
-        while self._missed_pulses <= PULSES_PER_TIMEOUT:
+        while self._missed_pulses * pulse_seconds <= stall_timeout:
             self._missed_pulses += 1
-            await asyncio.sleep(stall_timeout / PULSES_PER_TIMEOUT)
+            await asyncio.sleep(pulse_seconds)
         log.warning("the embedded engine is frozen, so it is killed", stall_timeout=stall_timeout)
         self._end(f"stalled for {stall_timeout:g} s")
 

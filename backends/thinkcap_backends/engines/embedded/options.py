@@ -7,7 +7,6 @@ DEFAULT_CACHE_RAM = 8192  # MiB, as in llama-server
 DEFAULT_SLOTS = 4
 MOST_SLOTS = 128  # llama.cpp has 256 sequences, and each turn needs a second one for its probes.
 BATCH = 512
-PULSES_PER_TIMEOUT = 4
 FOR_SEVERAL_MODELS = (
     "to serve several models, run llama-server's router (llama-server --models-dir FOLDER) or "
     "Ollama, and pass its address to --upstream"
@@ -29,3 +28,8 @@ class EmbeddedOptions:
     stall_timeout: float = 120
     """Seconds without a sign of life after which the worker counts as frozen."""
     slots: int = DEFAULT_SLOTS
+
+    @property
+    def pulse_seconds(self) -> float:
+        """Between two signs of life from a worker that has no tokens to send."""
+        return min(self.stall_timeout / 4, 1)

@@ -8,7 +8,7 @@ from thinkcap_backends.errors import Unreachable
 from thinkcap_backends.leg import Fork, Json, Leg, LegReport, Tokens
 from thinkcap_backends.sampling import logit_biases
 
-_SENT_AS_THEY_ARE = ("ids", "limit", "stop", "grammar", "forks", "opens", "priority")
+_SENT_AS_THEY_ARE = ("ids", "limit", "stop", "grammar", "branch_points", "opens", "priority")
 _NO_ROOM_IN_RAM = "a turn had to leave the full context, and --cache-ram had no room for it"
 
 

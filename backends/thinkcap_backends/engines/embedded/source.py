@@ -21,6 +21,10 @@ class Embedded:
         self._engine: EmbeddedEngine | None = None
         self._starting = asyncio.Lock()
 
+    @property
+    def is_silent(self) -> bool:
+        return self._engine is not None and self._engine.child.is_silent
+
     async def check(self) -> Engine:
         async with self._starting:
             if self._engine is None:

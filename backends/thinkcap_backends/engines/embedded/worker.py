@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from thinkcap_backends.engines.embedded.faults import told
-from thinkcap_backends.engines.embedded.options import PULSES_PER_TIMEOUT, EmbeddedOptions
+from thinkcap_backends.engines.embedded.options import EmbeddedOptions
 from thinkcap_backends.leg import Json, Leg
 from thinkcap_backends.protocol import Chat
 
@@ -34,7 +34,7 @@ class Worker:
     def serve(self, options: EmbeddedOptions) -> None:
         answering = ThreadPoolExecutor(2)
         threading.Thread(target=self._work, args=[options]).start()
-        threading.Thread(target=self._pulse, args=[options.stall_timeout], daemon=True).start()
+        threading.Thread(target=self._pulse, args=[options.pulse_seconds], daemon=True).start()
         for line in sys.stdin.buffer:
             if "call" in (command := orjson.loads(line)):
                 answering.submit(self._answer, command)
@@ -48,10 +48,10 @@ class Worker:
             self._pipe.write(line)
             self._pipe.flush()
 
-    def _pulse(self, stall_timeout: float) -> None:
+    def _pulse(self, seconds: float) -> None:
         """Tell the proxy that silence is no stall: the model is loading, idle or reading."""
         while True:
-            time.sleep(stall_timeout / PULSES_PER_TIMEOUT)
+            time.sleep(seconds)
             if not hasattr(self, "_runner") or time.monotonic() < self._runner.quiet_until:
                 self._send(None)
 

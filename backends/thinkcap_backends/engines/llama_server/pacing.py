@@ -48,7 +48,9 @@ class Pacing:
         """`checkpoints` are the places in the prompt that have one."""
         seeded = _is_seeded(first.sampling)
         # A seeded turn has to count the same whether or not its last message is cached.
-        used = sum(not seeded or place <= max(first.forks, default=0) for place in checkpoints)
+        used = sum(
+            not seeded or place <= max(first.branch_points, default=0) for place in checkpoints
+        )
         spare = _ONCE_FULL if used > KEPT else KEPT - used - _FOR_THE_ANSWER
         # The next prompt frees this turn's checkpoints only if it leaves the thinking out.
         kept = max(spare * 2 // 3, 0) if first.lasting else 0

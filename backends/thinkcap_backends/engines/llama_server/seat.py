@@ -106,7 +106,9 @@ class ServerSeat:
                 and engine.has_control
                 and leg.sampling.get("cache_prompt", True)
             ):
-                primers = [leg.ids[:length] for length in engine.primers.lengths(state, leg.forks)]
+                primers = [
+                    leg.ids[:length] for length in engine.primers.lengths(state, leg.branch_points)
+                ]
         if not follows and self._may_crash(leg):
             primers.append([*leg.ids[:-1], leg.ids[-1] - 1 if leg.ids[-1] else 1])
         if primers and opens and state.slot is None:
@@ -114,7 +116,7 @@ class ServerSeat:
         reports = [await self._read(ids, leg) for ids in primers]
         if opens and engine.habits.checkpoints:
             known = engine.checkpoints.along(leg.ids)
-            state.fork = max(set(leg.forks[-1:]).intersection(known), default=0)
+            state.branch_point = max(set(leg.branch_points[-1:]).intersection(known), default=0)
             self._pacing = Pacing.within(known, leg)
         return reports
 
@@ -258,8 +260,8 @@ class ServerSeat:
         engine.traffic.notify()
         if report.reused is None:
             return
-        if report.reused < state.fork:  # That checkpoint was gone.
-            state.fork = 0
+        if report.reused < state.branch_point:  # That checkpoint was gone.
+            state.branch_point = 0
             engine.primers.counts_on_ram = False
         if engine.habits.checkpoints and not leg.aside:  # Going back removes those of a probe.
             self._pacing.spend(engine.checkpoints.note(body["prompt"], report.reused))

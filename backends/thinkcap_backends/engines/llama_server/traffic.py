@@ -29,7 +29,7 @@ class SeatState:
     """The ids that its slot holds, or is about to."""
     slot: int | None = None
     """The server tells it only at the end of a request."""
-    fork: int = 0
+    branch_point: int = 0
     """Where its last message begins, if its slot has a checkpoint there."""
     admitted: bool = False
     has_gaps: bool = False

@@ -5,7 +5,8 @@ import math
 from collections.abc import Sequence
 
 from thinkcap.commands.tune.marking import longest_of
-from thinkcap.commands.tune.summary import Z95, Row, label
+from thinkcap.commands.tune.summary import Row, label
+from thinkcap.core.intervals import Z95
 
 TOLERANCE = 0.05
 """A budget is good enough if it scores no more than this below the best."""

@@ -1,6 +1,5 @@
 """From raw results to a table."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -8,8 +7,7 @@ from statistics import fmean
 from thinkcap.commands.tune.marking import Marks
 from thinkcap.commands.tune.questions import Question
 from thinkcap.commands.tune.results import Arm, Results
-
-Z95 = 1.96
+from thinkcap.core.intervals import wilson
 
 
 @dataclass(frozen=True)
@@ -31,15 +29,6 @@ class Row:
     @property
     def interval(self) -> tuple[float, float]:
         return wilson(sum(self.marks), len(self.marks))
-
-
-def wilson(successes: int, trials: int) -> tuple[float, float]:
-    """The 95% interval of a proportion, which holds up for small samples."""
-    centre = successes + Z95**2 / 2
-    spread = Z95 * math.sqrt(successes * (trials - successes) / trials + Z95**2 / 4)
-    return max((centre - spread) / (trials + Z95**2), 0), min(
-        (centre + spread) / (trials + Z95**2), 1
-    )
 
 
 def rows_of(marks: Marks, questions: Sequence[Question], results: Results) -> list[Row]:

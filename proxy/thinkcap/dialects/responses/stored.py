@@ -4,18 +4,15 @@ Items are kept as JSON, which takes a fraction of the memory of objects and join
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 import orjson
 from pydantic import Field
 
 from thinkcap.core.values import Count, Lower
 from thinkcap.dialects.wire import Wire, invalid
-from thinkcap.store.store import Keepsake
+from thinkcap.store.responses import Stored
 from thinkcap_backends.leg import Json
-
-_COST_OF_AN_ITEM = 48
 
 
 class Storage(Wire):
@@ -26,26 +23,19 @@ class Storage(Wire):
     previous_response_id: str | None = None
 
 
-@dataclass(frozen=True)
-class Output(Keepsake):
-    """A response that has ended."""
+def as_stored(response: Json, given: Sequence[bytes]) -> Stored:
+    return Stored(encoded(response | {"output": []}), given, list(map(encoded, response["output"])))
 
-    envelope: bytes
-    items: dict[str, bytes]
 
-    @classmethod
-    def of(cls, response: Json) -> Self:
-        items = {item["id"]: encoded(item) for item in response["output"]}
-        return cls(encoded(response | {"output": []}), items)
+def as_sent(stored: Stored) -> Json:
+    response: Json = orjson.loads(stored.envelope)
+    if stored.runs_elsewhere:
+        response |= {"status": "in_progress", "error": None}
+    return response | {"output": list(map(orjson.Fragment, stored.made))}
 
-    @property
-    def size(self) -> int:
-        return len(self.envelope) + _size([*self.items.values()])
 
-    @property
-    def response(self) -> Json:
-        envelope: Json = orjson.loads(self.envelope)
-        return envelope | {"output": list(map(orjson.Fragment, self.items.values()))}
+def output_by_id(stored: Stored) -> dict[str, bytes]:
+    return {orjson.loads(item)["id"]: item for item in stored.made}
 
 
 class Page(Wire):
@@ -56,35 +46,19 @@ class Page(Wire):
     order: Annotated[Literal["asc", "desc"], Lower] = "desc"
 
 
-@dataclass(frozen=True)
-class Input(Keepsake):
-    """The whole history that a response was given, so that it outlasts the earlier responses."""
-
-    items: Sequence[bytes]
-
-    @property
-    def size(self) -> int:
-        return _size(self.items)
-
-    def page(self, response_id: str, page: Page) -> Json:
-        stem = response_id.removeprefix("resp_")
-        items = [_listed(orjson.loads(item), f"in_{stem}_{n}") for n, item in enumerate(self.items)]
-        if page.order == "desc":
-            items.reverse()
-        if page.after:
-            if page.after not in (ids := [item["id"] for item in items]):
-                raise invalid("after", "the list has no such item")
-            del items[: len(ids) - ids[::-1].index(page.after)]
-        data = items[: page.limit]
-        first, last = (data[0]["id"], data[-1]["id"]) if data else (None, None)
-        more = len(items) > page.limit
-        return {
-            "object": "list",
-            "data": data,
-            "first_id": first,
-            "last_id": last,
-            "has_more": more,
-        }
+def page_of(given: Sequence[bytes], response_id: str, page: Page) -> Json:
+    stem = response_id.removeprefix("resp_")
+    items = [_listed(orjson.loads(item), f"in_{stem}_{n}") for n, item in enumerate(given)]
+    if page.order == "desc":
+        items.reverse()
+    if page.after:
+        if page.after not in (ids := [item["id"] for item in items]):
+            raise invalid("after", "the list has no such item")
+        del items[: len(ids) - ids[::-1].index(page.after)]
+    data = items[: page.limit]
+    first, last = (data[0]["id"], data[-1]["id"]) if data else (None, None)
+    more = len(items) > page.limit
+    return {"object": "list", "data": data, "first_id": first, "last_id": last, "has_more": more}
 
 
 def encoded(value: Any) -> bytes:
@@ -103,10 +77,6 @@ def reference_in(item: Any) -> str | None:
 def response_with(item_id: str) -> str:
     """An output item's id is its kind, the digits of its response's id, and its index."""
     return "resp_" + item_id.partition("_")[2].partition("_")[0]
-
-
-def _size(items: Sequence[bytes]) -> int:
-    return sum(map(len, items)) + _COST_OF_AN_ITEM * len(items)
 
 
 def _listed(item: Json, spare_id: str) -> Json:

@@ -1,5 +1,6 @@
 """A turn, as a response and its events."""
 
+import asyncio
 import itertools
 import json
 import time
@@ -42,9 +43,10 @@ class ResponseWriter(BlockWriter):
 
     def __init__(self, body: Json, tools: Iterable[ToolName]) -> None:
         super().__init__()
-        self.on_end: Callable[[Json], None] = lambda _: None
+        self.store: Callable[[Json], asyncio.Future[None] | None] = lambda _: None
         """Gets the last state of the response, before any client does."""
-        self._ended = False
+        self._storing: asyncio.Future[None] | None = None
+        self._last_event: Json | None = None
         self._echo = echo(body)
         self._summarizes = summary_asked(body) is not None
         self._seals = "reasoning.encrypted_content" in (body.get("include") or ())
@@ -73,15 +75,21 @@ class ResponseWriter(BlockWriter):
         return self.frame(self._in_progress())
 
     def fail(self, failure: Failure) -> bytes:
-        error = openai_error(failure)["error"]
-        response = self._last(self.without_output("failed") | {"error": error})
-        failed = {"type": "response.failed", "response": response}
+        response, self._last_event = self._last(self.failed(failure)), None
+        error, failed = response["error"], {"type": "response.failed", "response": response}
         # OpenAI's clients raise only on an event that has an `error` member.
         return self.frame(failed) + self.frame({**error, "type": "error", "error": error})
 
+    async def settle(self) -> None:
+        if self._storing:
+            await asyncio.shield(self._storing)
+
+    def end(self) -> bytes:
+        return self.frame(self._last_event) if self._last_event else b""
+
     def cancel(self) -> bytes:
-        if self._ended:
-            return b""
+        if self._last_event:
+            return self.end()
         self._last(self.without_output("cancelled"))
         error = openai_error(Cancelled("the response was cancelled"))["error"]
         return self.frame({**error, "type": "error", "error": error})
@@ -117,8 +125,13 @@ class ResponseWriter(BlockWriter):
 
     def finished(self, outcome: Outcome) -> Iterator[Json]:
         response = self._final(self.reply.blocks, outcome)
-        timings = {"timings": outcome.timings}
-        yield {"type": f"response.{response['status']}", "response": response, **timings}
+        kind = f"response.{response['status']}"
+        # This event says that the response is stored, so it waits for `end`.
+        self._last_event = {"type": kind, "response": response, "timings": outcome.timings}
+        return iter(())
+
+    def failed(self, failure: Failure) -> Json:
+        return self.without_output("failed") | {"error": openai_error(failure)["error"]}
 
     def _in_progress(self) -> Json:
         return {"type": "response.in_progress", "response": self.without_output("in_progress")}
@@ -157,8 +170,7 @@ class ResponseWriter(BlockWriter):
         return self._last(response)
 
     def _last(self, response: Json) -> Json:
-        self._ended = True
-        self.on_end(response)
+        self._storing = self.store(response)
         return response
 
     def _tool(self, block: Block) -> ToolName:

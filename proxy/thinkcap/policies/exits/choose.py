@@ -18,17 +18,19 @@ _ERROR = re.compile(
 )
 
 
-def exits_for(request: Request, confidence: float, vocabulary: Vocabulary) -> list[Policy]:
+def exits_for(
+    request: Request, confidence: float, vocabulary: Vocabulary, *, lands: bool = True
+) -> list[Policy]:
     if confidence >= 1:
         return []
     signs = max(_nines(confidence), 1) + _follows_an_error(request)
     closing = Closing(max(signs, 2))  # No thought ends on one sign alone.
-    may_call = bool(request.tools) and request.tool_choice != "none"
-    if may_call or request.schema is not None or request.grammar:
-        return [Landing(), SettledReply(signs)]
+    landing = [Landing()] if lands else []
+    if request.kind != "other":
+        return [*landing, SettledReply(signs)]
     if asks_for_code_or_prose(request):
-        return [Landing(), closing]
-    return [Landing(), ShortAnswer(confidence, closing, vocabulary), closing]
+        return [*landing, closing]
+    return [*landing, ShortAnswer(confidence, closing, vocabulary), closing]
 
 
 def _nines(confidence: float) -> int:

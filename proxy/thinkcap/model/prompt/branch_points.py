@@ -10,7 +10,7 @@ from contextlib import suppress
 from thinkcap_backends.text.vocabulary import Vocabulary
 
 
-class Forks:
+class BranchPoints:
     """Recognizes the tokens with which one chat template opens a user's message."""
 
     def __init__(self, vocabulary: Vocabulary, user_opening: str, tool_opening: str) -> None:

@@ -1,0 +1,1 @@
+"""`thinkcap report`: what thinking has cost, and what `auto` would save."""
