@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 from bench.arms import llama_server, write_workload_puppet
-from tests.support import engines, puppet, workloads
+from tests.support import engines, projector, puppet, workloads
 
 CONTEXT = 32_768
 MODELS = {"hybrid": puppet.HYBRID, "attention": puppet.ATTENTION}
@@ -33,6 +33,7 @@ CONVERSATIONS = {
     "agent": workloads.agent,
     "one document": workloads.one_document,
     "four choices": workloads.four_choices,
+    "two images": workloads.two_images,
 }
 ONE_SYSTEM_PROMPT = {"each": 2, "opening": [workloads.system(500)]}
 BURSTS = {
@@ -129,7 +130,8 @@ def rows(folder, wanted, ballast):
                 workload = (CONVERSATIONS | BURSTS)[name]
                 slots = 32 if name in BURSTS else 4 if name == "four choices" else 2
                 model = calls if name == "agent" else answers
-                server = partial(llama_server, model, *flags, **options(slots))
+                sight = ("--mmproj", projector.write(folder / "mmproj")) * (name == "two images")
+                server = partial(llama_server, model, *flags, *sight, **options(slots))
                 arms = [play(workload, server(), through) for through in (False, True)]
                 yield report((name, kind, setup), *arms, name in BURSTS)
     if set(wanted) <= {"router"}:

@@ -19,7 +19,7 @@ device() {
 }
 
 wheel() {
-  local folder="$CACHE/wheels/$version-$DEVICE" flag
+  local folder="$CACHE/wheels/$version-$DEVICE-mtmd" flag
   case "$DEVICE" in
     cuda) flag=-DGGML_CUDA=ON ;;
     metal) flag=-DGGML_METAL=ON ;;
@@ -27,8 +27,8 @@ wheel() {
     *) echo "DEVICE is cpu, cuda or metal, not $DEVICE" >&2; exit 1 ;;
   esac
   if ! ls "$folder"/*.whl >/dev/null 2>&1; then
-    echo "Building llama-cpp-python $version for $DEVICE, once. On two cores that takes about 8 minutes."
-    CMAKE_ARGS="$flag -DLLAVA_BUILD=OFF" CMAKE_BUILD_PARALLEL_LEVEL=$jobs \
+    echo "Building llama-cpp-python $version for $DEVICE, once. On two cores that takes about 10 minutes."
+    CMAKE_ARGS="$flag" CMAKE_BUILD_PARALLEL_LEVEL=$jobs \
       pip wheel --quiet --no-deps --no-cache-dir --wheel-dir "$folder" "llama-cpp-python==$version"
   fi
   pip install --quiet --no-deps --force-reinstall "$folder"/*.whl

@@ -26,7 +26,8 @@ wheel() {
 
 mkdir -p "$CACHE"
 wheel vllm 0.32.0 vllm-router==0.1.17
-wheel sglang 1.0.1 dill
+wheel vllm 0.36.0
+wheel sglang 1.0.1 dill sglang-router==0.3.2
 if [ ! -x "$CACHE/ollama-0.24.0/bin/ollama" ]; then
   echo "Installing Ollama 0.24.0 from conda-forge, once."
   micromamba create --quiet --yes --prefix "$CACHE/ollama-0.24.0" -c conda-forge 'ollama=0.24.0=cpu*'

@@ -55,7 +55,7 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def with_projector(tmp_path_factory):
-    """The flags that let llama-server see."""
+    """The flags that let llama-server or the embedded engine see."""
     return "--mmproj", projector.write(tmp_path_factory.mktemp("projector") / "mmproj.gguf")
 
 

@@ -4,6 +4,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from thinkcap_backends.media import Placed
+
 Json = dict[str, Any]
 
 
@@ -52,6 +54,7 @@ class Leg:
     """A live cut may come, so be ready to stop and drain."""
     sampling: Mapping[str, Any] = field(default_factory=dict)
     """Under llama.cpp's names."""
+    media: tuple[Placed, ...] = ()
     opens: bool = False
     """It brings the turn's prompt: no leg has run on this seat before it."""
     branch_points: tuple[int, ...] = ()

@@ -13,9 +13,11 @@ from thinkcap_backends.conversation import Conversation
 from thinkcap_backends.grammar.gbnf.compiler import compile_gbnf
 from thinkcap_backends.grammar.kinds import Compiled, Constraint
 from thinkcap_backends.leg import Cue, Fork, Json, Leg, LegReport, Tokens
+from thinkcap_backends.media import Medium
 from thinkcap_backends.slots import Slots
 from thinkcap_backends.text.vocabulary import Vocabulary
 
+_MOST_MEASURED = 4096
 _SHIELD = "\x1a"  # no vocabulary merges this control character with its neighbours
 
 
@@ -141,12 +143,16 @@ class Engine(ABC):
     takes_a_cache_salt = False
     """Whether legs share cached tokens only if their `cache_salt` is the same."""
 
+    media_as: Literal["ids", "text"] | None = None
+    """How a prompt with media reaches it, if by any other way than its chat route."""
+
     refuses_bad_grammars = False
     """Otherwise it may ignore one, and only a token that it makes can prove that one holds."""
 
     def __init__(self, card: ModelCard, slots: int) -> None:
         self.card = card
         self.slots = Slots(slots)
+        self._measured: dict[bytes, int] = {}
 
     @abstractmethod
     async def render(self, chat: Chat) -> str:
@@ -161,6 +167,18 @@ class Engine(ABC):
     ) -> AbstractAsyncContextManager[Seat]:
         """The same, for an engine that has several caches and must know which one to use."""
         return self.seat(prompt)
+
+    async def tokens_of(self, medium: Medium) -> int:
+        """How many it makes of a medium. It raises `Rejected` if it cannot read that."""
+        if (count := self._measured.get(medium.digest)) is None:
+            count = self._measured[medium.digest] = await self.measure(medium)
+            if len(self._measured) > _MOST_MEASURED:
+                del self._measured[next(iter(self._measured))]
+        return count
+
+    async def measure(self, medium: Medium) -> int:
+        """An engine that has `media_as` overrides this."""
+        raise NotImplementedError
 
     def unhonoured(self, fields: Mapping[str, Any]) -> list[str]:
         """The names of a request's sampling fields that will have no effect here."""

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from tests.support.engines import fetch
-from tests.support.projector import PICTURE
+from tests.support.projector import PICTURE, picture
 from tests.support.puppet import EOS, MARKERS
 from tests.support.scripts import WEATHER
 
@@ -96,13 +96,21 @@ def four_choices(ask, size=3000):
 
 
 def an_image_between(ask, size=3000):
-    """For a server with a projector. From the image on, thinkcap has to use the chat route."""
+    """For a server with a projector, as is the next."""
     chat = [system(size)]
     for turn in range(4):
         text = {"type": "text", "text": prose(turn, size // 4)}
         chat.append({"role": "user", "content": [PICTURE, text] if turn == 2 else [text]})
         chat.append(ask(chat))
     ask([system(size), user("second chat", size // 4)])
+
+
+def two_images(ask, size=3000):
+    chat = [system(size)]
+    for turn, colour in enumerate(["red", "blue", None]):
+        text = {"type": "text", "text": prose(turn, size // 4)}
+        chat.append({"role": "user", "content": [picture(colour), text] if colour else [text]})
+        chat.append(ask(chat))
 
 
 def burst(ask, budget, clients=32, each=3, opening=()):

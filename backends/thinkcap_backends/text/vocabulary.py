@@ -35,7 +35,9 @@ class Vocabulary:
         return {spelling: token for token, spelling in self.special.items()}
 
     def text(self, tokens: Iterable[int]) -> str:
-        return b"".join(self.pieces[token] for token in tokens).decode(errors="replace")
+        """The ids of an image or a sound are negative, and have none."""
+        pieces = self.pieces
+        return b"".join(pieces[token] for token in tokens if token >= 0).decode(errors="replace")
 
 
 def fingerprint(pieces: Iterable[bytes], template: str, weights: object) -> str:

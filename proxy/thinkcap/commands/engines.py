@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from thinkcap.config.settings import Settings
 from thinkcap.runtime.service import Service
-from thinkcap_backends.engines.embedded.files import find_model
+from thinkcap_backends.engines.embedded.files import find_model, find_projector
 from thinkcap_backends.engines.embedded.options import DEFAULT_SLOTS, EmbeddedOptions
 from thinkcap_backends.engines.embedded.source import Embedded
 from thinkcap_backends.engines.server import UpstreamOptions
@@ -30,8 +30,9 @@ def prepare(settings: Settings) -> Engines:
             settings.slots,
         )
     template = read_template(settings.chat_template) if settings.chat_template else None
+    model, projector = find_model(settings.model), find_projector(settings.mmproj, settings.model)
     return EmbeddedOptions(
-        str(find_model(settings.model)),
+        str(model),
         settings.ctx_size,
         settings.threads,
         settings.gpu_layers,
@@ -39,6 +40,7 @@ def prepare(settings: Settings) -> Engines:
         settings.cache_ram,
         settings.stall_timeout,
         settings.slots or DEFAULT_SLOTS,
+        str(projector) if projector else None,
     )
 
 

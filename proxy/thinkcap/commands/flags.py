@@ -23,6 +23,7 @@ HIDDEN = {
 
 _LLAMA_SERVER_NAMES = {
     "--model": ("-m", "-hf", "-hfr", "--hf-repo"),
+    "--mmproj": ("-mm", "--no-mmproj"),
     "--ctx-size": ("-c",),
     "--threads": ("-t",),
     "--gpu-layers": ("-ngl", "--n-gpu-layers"),

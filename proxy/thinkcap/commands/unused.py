@@ -9,7 +9,7 @@ _EMBEDDED, _LLAMA_SERVER, _PYTHON = "llama.cpp", "llama-server", "llama_cpp.serv
 _PAGED = ("vLLM", "SGLang")
 _UPSTREAMS = (_LLAMA_SERVER, *_PAGED, "Ollama", _PYTHON)
 USED_BY = {
-    **dict.fromkeys(("threads", "gpu_layers", "cache_ram"), (_EMBEDDED,)),
+    **dict.fromkeys(("mmproj", "threads", "gpu_layers", "cache_ram"), (_EMBEDDED,)),
     **dict.fromkeys(("upstream_api_key", "allow_route", "load_timeout"), _UPSTREAMS),
     "ctx_size": (_EMBEDDED, "Ollama", _PYTHON),
     "slots": (_EMBEDDED, *_PAGED, "Ollama"),

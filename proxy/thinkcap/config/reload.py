@@ -7,7 +7,7 @@ from thinkcap_backends.errors import SetupError
 _NEED_A_RESTART = (
     *("host", "port", "log_format", "upstream", "upstream_api_key", "model", "mode"),
     *("ctx_size", "threads", "gpu_layers", "cache_ram", "tokenizer", "chat_template"),
-    *("shared_context", "slots", "stall_timeout", "load_timeout", "state"),
+    *("shared_context", "slots", "stall_timeout", "load_timeout", "state", "mmproj"),
 )
 
 

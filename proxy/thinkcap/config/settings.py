@@ -70,6 +70,9 @@ class Settings(ThinkingSettings):
     model: str | None = setting(
         None, "PATH|REPO[:QUANT]", "a GGUF for the embedded engine (default: SmolLM3-3B)"
     )
+    mmproj: str | None = setting(
+        None, "FILE|none", "its projector, for images and sounds (default: its repository's own)"
+    )
     ctx_size: Count | None = setting(
         None, "N", "the context of the embedded engine (default: up to 32768; 0: all) or of Ollama"
     )

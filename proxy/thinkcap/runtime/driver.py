@@ -19,6 +19,7 @@ from thinkcap.turn.transitions import Turn
 from thinkcap_backends.errors import ContextFull, EngineError, EngineLost, Rejected
 from thinkcap_backends.grammar.kinds import Compiled, Trial
 from thinkcap_backends.leg import Leg, Tokens
+from thinkcap_backends.media import Placed
 from thinkcap_backends.pool.lease import Lease
 from thinkcap_backends.protocol import Forks, Seat, ShowsProgress, WritesEndings
 from thinkcap_backends.sampling import placing
@@ -46,6 +47,7 @@ class Driver:
         *,
         branch_points: tuple[int, ...] = (),
         lasting: bool = False,
+        media: tuple[Placed, ...] = (),
         on_progress: Callable[[int, int], None] | None = None,
         clock: float | None = None,
         siblings: Siblings | None = None,
@@ -59,7 +61,7 @@ class Driver:
         self._sampling = sampling
         self._emit = emit
         self._on_progress = on_progress
-        self._siblings = siblings
+        self._siblings, self._media = siblings, media
         self._branch_points, self._lasting = branch_points, lasting
         self.resumable = True
         """Not once a grammar has held a token, because no engine can take one up half way."""
@@ -212,6 +214,7 @@ class Driver:
             resumes=resumes,
             branch_points=self._branch_points,
             lasting=self._lasting,
+            media=self._media,
             choice_of=self._siblings,
             priority=self._lease.place.priority,
         )

@@ -1,7 +1,11 @@
 """A turn on the upstream's own chat route, for what token ids cannot carry."""
 
+import asyncio
+import json
 import time
 from contextlib import aclosing
+from dataclasses import replace
+from typing import Any
 
 from thinkcap.core.events import (
     Answer,
@@ -18,7 +22,9 @@ from thinkcap.core.events import (
 )
 from thinkcap.core.jsontext import is_json
 from thinkcap.model.prompt.fallback import render
+from thinkcap.model.prompt.guard import joiner_for, with_joiners
 from thinkcap.policies.deadline import Deadline
+from thinkcap.runtime.joiners import JoinerFilter
 from thinkcap.runtime.ledger import Ledger
 from thinkcap.runtime.setup import Setup
 from thinkcap.turn.limits import Limits
@@ -69,7 +75,8 @@ class NativeTurn:
         """The turn waits in the pool's queue, and may end up on another engine."""
         setup, engine = self._setup, self._engine
         request, seconds = setup.request, setup.terms.deadline
-        rendered = await render(engine, Chat(request.messages, request.tools, setup.variables))
+        chat = await self._guarded()
+        rendered = await render(engine, chat)
         prompt_tokens = len(await engine.tokenize([rendered.text]))
         limits = self.limits = setup.limits(prompt_tokens)
         # The chat route cannot pause, so it claims a slot's fair share of a shared context.
@@ -78,9 +85,52 @@ class NativeTurn:
         )
         await lease.wait_for_room(room)
         self.ledger.seated()
-        engine = self._engine = lease.engine
+        self._engine = lease.engine
         deadline = None if seconds is None else Deadline(seconds)
-        handed_on = self._handed_on(limits, list(rendered.messages))
+        handed_on = self._handed_on(limits, replace(chat, messages=rendered.messages))
+        await self._stream(handed_on, room, deadline)
+        await self._count_thinking(limits)
+        if self._thought and not self._answering and self._outcome.finish == "stop":
+            await self._ask_for_the_answer(handed_on, room)
+        if limits.grace or limits.floor or (deadline and not self._route.can_cut):
+            self._outcome.warning = "grace, min_tokens or the deadline could not be handed on"
+        self._outcome.why_no_probes = None if setup.terms.confidence is None else _NO_PROBES
+        warnings = [*request.warnings, setup.unhonoured, rendered.warning, self._outcome.warning]
+        self._outcome.warning = "; ".join(filter(None, warnings)) or None
+        return self._outcome
+
+    async def _guarded(self) -> Chat:
+        setup, guard = self._setup, self._setup.profile.guard
+
+        def guarded() -> tuple[Any, str | None]:
+            messages = list(map(guard.message, setup.request.messages))
+            # llama-server cannot be told to call only some tools, so it is shown only those.
+            parts = [messages, *guard.value([setup.request.callable_tools, setup.variables])]
+            joiner = joiner_for(json.dumps(parts, ensure_ascii=False))
+            return with_joiners(parts, joiner) if joiner else parts, joiner
+
+        parts, joiner = await asyncio.to_thread(guarded)
+        if joiner:
+            self._emit = JoinerFilter(joiner, self._emit, lambda: self._finished).emit
+        return Chat(*parts)
+
+    async def _ask_for_the_answer(self, first: HandedOn, room: int) -> None:
+        """The model has ended its turn in mid-thought. No chat route goes on from a thought."""
+        outcome, spent = self._outcome, self._outcome.completion_tokens
+        before = replace(outcome)
+        if (left := first.max_tokens - spent) <= 0:
+            outcome.finish = "length"
+            return
+        variables = {**first.variables, "enable_thinking": False}
+        await self._stream(replace(first, variables=variables, budget=0, max_tokens=left), room)
+        outcome.prompt_tokens, outcome.cached_tokens = before.prompt_tokens, before.cached_tokens
+        outcome.completion_tokens += spent
+        outcome.ended_by = "eos"
+
+    async def _stream(
+        self, handed_on: HandedOn, room: int, deadline: Deadline | None = None
+    ) -> None:
+        self._finished = False
         async with aclosing(self._route.stream(handed_on, room)) as stream:
             async for chunks in stream:
                 events = [event for chunk in chunks for event in self._read(chunk)]
@@ -95,33 +145,23 @@ class NativeTurn:
                 if wanted and await self._route.cut(chunks[0]["id"]):
                     self._outcome.ended_by = wanted
         if not self._finished:
-            raise BrokenStream(engine.card.device)
-        if limits.grace or limits.floor or (deadline and not self._route.can_cut):
-            self._outcome.warning = "grace, min_tokens or the deadline could not be handed on"
-        await self._count_thinking(limits)
-        self._outcome.why_no_probes = None if setup.terms.confidence is None else _NO_PROBES
-        warnings = filter(
-            None,
-            [*request.warnings, setup.unhonoured, rendered.warning, self._outcome.warning],
-        )
-        self._outcome.warning = "; ".join(warnings) or None
-        return self._outcome
+            raise BrokenStream(self._engine.card.device)
 
-    def _handed_on(self, limits: Limits, messages: list[Json]) -> HandedOn:
+    def _handed_on(self, limits: Limits, chat: Chat) -> HandedOn:
         request = self._setup.request
         sampling = dict(request.sampling)
         if part := request.continues:
             sampling["continue_final_message"] = True if part == "auto" else part
             sampling["add_generation_prompt"] = False
         return HandedOn(
-            messages=messages,
-            variables=self._setup.variables,
+            messages=list(chat.messages),
+            variables=chat.variables,
             sampling=sampling,
             stop=request.stop,
             max_tokens=max(limits.max_tokens, 1),
             budget=limits.thinking,
             wrap_up=self._setup.terms.wrap_up,
-            tools=request.callable_tools,  # llama-server cannot be told to call only some.
+            tools=list(chat.tools),
             tool_choice=request.tool_choice,
             parallel_calls=request.parallel_calls,
             schema=request.schema,

@@ -12,7 +12,8 @@ from thinkcap.core.events import Emit, Finding, Outcome
 from thinkcap.core.request import Request
 from thinkcap.model.profile import Profile, Profiles
 from thinkcap.model.prompt.build import Prompt, Prompts
-from thinkcap.model.prompt.history import fitted
+from thinkcap.model.prompt.history import MEDIA, fitted
+from thinkcap.model.prompt.media import with_usable_media
 from thinkcap.model.prompt.memory import Memory
 from thinkcap.policies.exits.audit import Audit
 from thinkcap.runtime.driver import Driver
@@ -37,6 +38,7 @@ from thinkcap_backends.pool.queue import Party
 from thinkcap_backends.protocol import Engine
 
 _MOST_REMAKES = 2
+_FOR_MEDIA = ". With a projector (--mmproj), it takes those that are sent as data and not as a URL"
 
 
 class Service:
@@ -72,6 +74,7 @@ class Service:
         fit = partial(fitted, request, engine.card, profile.traits.appended_roles)
         # Only the conversation is shared, because each choice has a seed of its own.
         shared = request.once(("history", engine.card.identity), fit)
+        shared = await with_usable_media(shared, engine)
         sampling = request.sampling
         if request.cache_scope and engine.takes_a_cache_salt:  # A client's own salt still counts.
             salted = ascii([request.cache_scope, sampling.get("cache_salt")]).encode()
@@ -130,9 +133,8 @@ class Service:
         self, setup: Setup, lease: Lease, cause: str, run: Run, emit: Emit
     ) -> Outcome:
         if not setup.engine.chat_route:
-            raise Rejected(
-                f"{cause} needs the chat route of an --upstream, and this engine has none"
-            )
+            problem = f"{cause} needs the chat route of an --upstream, and this engine has none"
+            raise Rejected(problem + _FOR_MEDIA * (cause == MEDIA))
         if setup.request.max_tokens == 0:  # The chat route has to make a token, which we drop.
             one_token = replace(setup, request=replace(setup.request, max_tokens=1))
             outcome = await self._natively(one_token, lease, cause, run, lambda _: None)
@@ -204,6 +206,7 @@ def _driver(
             ("branch_points", setup.profile), partial(setup.profile.branch_points.find, prompt.ids)
         ),
         lasting=bool(request.tools) or any("reasoning_content" in m for m in request.messages),
+        media=prompt.media,
         on_progress=on_progress,
         clock=earlier.clock if earlier else None,
         siblings=request.once("siblings", Siblings) if together else None,

@@ -39,6 +39,6 @@ class Batch:
         return row - 1
 
     def decode(self) -> None:
-        self._batch.n_tokens, self._size = self._size, 0
-        if status := llama.llama_decode(self._context, self._batch):
+        self._batch.n_tokens, self._size = (size := self._size), 0
+        if size and (status := llama.llama_decode(self._context, self._batch)):
             raise EngineError(f"the embedded engine could not decode (status {status})")

@@ -6,6 +6,7 @@ from thinkcap_backends.engines.embedded import checkpoints
 from thinkcap_backends.engines.embedded.cells import Cells
 from thinkcap_backends.engines.embedded.sequence import Sequence, common_length
 from thinkcap_backends.engines.embedded.shelf import Shelf
+from thinkcap_backends.media import Placed
 
 if TYPE_CHECKING:
     from thinkcap_backends.engines.embedded.memory import ContextMemory
@@ -31,16 +32,18 @@ class Cache:
         self.needs_checkpoints = memory.forgets and self.shelf.limit > 0
         self._memory = memory
 
-    def best_start(self, ids: list[int], own: Sequence, room: int) -> Start:
+    def best_start(
+        self, ids: list[int], media: tuple[Placed, ...], own: Sequence, room: int
+    ) -> Start:
         """Another's sequence comes back from RAM whole, so it has to fit in `room` cells."""
         for one in self.in_context:
-            one.shortest = self._memory.shortest(_seq_id(one), len(one.ids))
+            one.shortest = self._shortest(one)
         shelved = (one for one in self.shelf.sequences if len(one.ids) <= room)
         starts = [Start(Sequence(own.salt))]
         # Of equals the first wins: the turn's own, one that is in the context, and the latest.
         for one in (own, *reversed([*shelved, *self.in_context])):
             if one.salt == own.salt:
-                shared = common_length(one.ids, ids)
+                shared = common_length(one.ids, ids, media)
                 starts.append(Start(one, shared, one.reusable(shared)))
         return max(starts, key=lambda start: start.length)
 
@@ -100,7 +103,7 @@ class Cache:
         memory, seq_id = self._memory, _seq_id(sequence)
         size = memory.size(seq_id, partial=False)
         if sequence.ids and self.shelf.make_room(size, sparing):
-            sequence.shortest = memory.shortest(seq_id, len(sequence.ids), saved=True)
+            sequence.shortest = self._shortest(sequence, saved=True)
             sequence.state = memory.save(seq_id, size, partial=False)
         if sequence.state is None:
             self.forget(sequence)
@@ -113,7 +116,8 @@ class Cache:
             self._take_out(sequence)
         elif sequence in self.shelf.sequences:
             self.shelf.sequences.remove(sequence)
-        sequence.ids, sequence.checkpoints, sequence.state = [], {}, None
+        sequence.cut(0)
+        sequence.state = None
 
     def _give_an_id(self, sequence: Sequence) -> int:
         taken = {one.seq_id for one in self.in_context}
@@ -143,14 +147,19 @@ class Cache:
         memory, seq_id, held = self._memory, _seq_id(sequence), len(sequence.ids)
         if length >= held:
             return True
-        if length < memory.shortest(seq_id, held):
+        if length < self._shortest(sequence):
             state = sequence.checkpoints.get(length)
             if state is None or not memory.restore(seq_id, state, partial=True):
                 return False
-        del sequence.ids[length:]
-        sequence.checkpoints = {at: s for at, s in sequence.checkpoints.items() if at <= length}
+        sequence.cut(length)
         self.cells.note_cut(sequence)
-        return memory.cut(seq_id, length)
+        return memory.cut(seq_id, sequence.position(length))
+
+    def _shortest(self, sequence: Sequence, *, saved: bool = False) -> int:
+        """The memory counts in positions. Each that was skipped may lie before that place."""
+        length, end = len(sequence.ids), sequence.position(len(sequence.ids))
+        position = self._memory.shortest(_seq_id(sequence), end, saved=saved)
+        return position and position + length - end
 
     def _detach(self, sequence: Sequence) -> bool:
         """Give a copy a sliding window of its own.
@@ -166,7 +175,7 @@ class Cache:
 
     def _clear(self, sequence: Sequence) -> None:
         self._memory.cut(_seq_id(sequence), 0)
-        sequence.ids, sequence.checkpoints = [], {}
+        sequence.cut(0)
         self.cells.note_cut(sequence)
 
 

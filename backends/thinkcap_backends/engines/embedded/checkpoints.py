@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from thinkcap_backends.engines.embedded.options import BATCH
 from thinkcap_backends.leg import Leg
+from thinkcap_backends.media import around
 
 MOST = 32
 TAIL = 4
@@ -24,6 +25,7 @@ def places(leg: Leg, reused: int, existing: Collection[int]) -> set[int]:
             latest is None or branch_point > latest + _FAR_APART
         ):
             chosen.add(latest := branch_point)
+    chosen = {split.end if (split := around(leg.media, place)) else place for place in chosen}
     return {place for place in chosen if max(reused, 1) <= place < end and place not in existing}
 
 

@@ -12,6 +12,7 @@ from thinkcap_backends.engines.embedded.options import EmbeddedOptions
 from thinkcap_backends.engines.embedded.seat import EmbeddedSeat
 from thinkcap_backends.errors import EngineLost, Unreachable
 from thinkcap_backends.leg import Json
+from thinkcap_backends.media import Medium
 from thinkcap_backends.protocol import Chat, Engine, ModelCard, Seat
 from thinkcap_backends.text.vocabulary import Vocabulary
 
@@ -21,6 +22,7 @@ class EmbeddedEngine(Engine):
 
     why_no_probes = None
     takes_a_cache_salt = True
+    media_as = "ids"
 
     def __init__(self, options: EmbeddedOptions, child: Child, hello: Json) -> None:
         super().__init__(_card(options, hello), options.slots)
@@ -56,6 +58,10 @@ class EmbeddedEngine(Engine):
     async def tokenize_each(self, texts: Sequence[str]) -> list[list[int]]:
         tokens: list[list[int]] = await self._call("tokenize", texts=texts)
         return tokens
+
+    async def measure(self, medium: Medium) -> int:
+        count: int = await self._call("measure", data=medium.data)
+        return count
 
     def admits(self, tokens: int) -> bool:
         """Turns go on one at a time after a crash, so that its cause cannot fail the others."""
@@ -104,4 +110,5 @@ def _card(options: EmbeddedOptions, hello: Json) -> ModelCard:
         template=hello["template"],
         context=hello["context"],
         device=hello["device"],
+        senses=frozenset(hello["senses"]),
     )

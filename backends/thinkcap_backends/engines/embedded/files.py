@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -19,6 +19,7 @@ _REPO = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?::(?P<quant>[\w.-]+))?")
 _SHARD = re.compile(r"-\d{5}-of-(?P<count>\d{5})(?=\.gguf$)")
 # Projectors, drafts for speculative decoding and importance matrices are GGUF files too.
 _NOT_A_MODEL = re.compile(r"(?i:mmproj)|imatrix|(mtp|dflash|eagle3|dspark)-")
+_HALF_PRECISION = re.compile(r"(?<![a-z])f16", re.IGNORECASE)
 
 
 class _Refused(SetupError):
@@ -35,8 +36,7 @@ def find_model(name: str | None) -> Path:
     if name is None:
         return _default_model()
     path = Path(name).expanduser()
-    on_hub = _REPO.fullmatch(name)
-    if on_hub and not path.exists() and path.suffix.lower() != ".gguf":
+    if on_hub := _on_the_hub(name):
         path = _download(on_hub["repo"], on_hub["quant"])
     if path.is_dir():
         raise SetupError(
@@ -52,6 +52,46 @@ def find_model(name: str | None) -> Path:
     if magic != b"GGUF":
         raise SetupError(f"{path} is not a GGUF file: pass --model a GGUF file or REPO[:QUANT]")
     return path
+
+
+def find_projector(given: str | None, model: str | None) -> Path | None:
+    """`given` is `--mmproj`. Without that, a model from the hub gets its repository's own."""
+    if given and given.strip().lower() == "none":
+        return None
+    if given:
+        if not (path := Path(given).expanduser()).is_file():
+            raise SetupError(f"there is no file {path}: pass --mmproj a projector's GGUF, or none")
+        return path
+    on_hub = _on_the_hub(model) if model else None
+    return _projector_of(on_hub["repo"]) if on_hub else None
+
+
+def choose_projector(names: Iterable[str]) -> str | None:
+    """Projectors are small, and suffer more from quantization than models do."""
+    own = (name for name in names if name.endswith(".gguf") and "mmproj" in name.lower())
+    return min(own, key=lambda name: (not _HALF_PRECISION.search(name), name), default=None)
+
+
+def _on_the_hub(name: str) -> re.Match[str] | None:
+    path = Path(name).expanduser()
+    return None if path.exists() or path.suffix.lower() == ".gguf" else _REPO.fullmatch(name)
+
+
+def _projector_of(repo: str) -> Path | None:
+    import huggingface_hub as hub
+
+    for snapshot, names in _snapshots(repo):
+        if name := choose_projector(names):
+            return snapshot / name
+    try:
+        name = choose_projector(hub.list_repo_files(repo))
+        return Path(hub.hf_hub_download(repo, name)) if name else None
+    except Exception as error:  # The model is there, so it can start offline all the same.
+        print(
+            f"No projector could be fetched, if it has one. {_explain(repo, error)}",
+            file=sys.stderr,
+        )
+        return None
 
 
 def choose_files(names: list[str], quant: str | None) -> list[str]:
@@ -135,17 +175,22 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def _cached(repo: str, quant: str | None) -> Path | None:
     """A model that was downloaded with all its shards, from the latest revision that has one."""
-    from huggingface_hub.constants import HF_HUB_CACHE
-
-    snapshots = Path(HF_HUB_CACHE, f"models--{repo.replace('/', '--')}", "snapshots").glob("*")
-    for snapshot in sorted(snapshots, key=lambda folder: -folder.stat().st_mtime):
-        paths = (path for path in snapshot.rglob("*.gguf") if path.exists())
-        names = [path.relative_to(snapshot).as_posix() for path in paths]
+    for snapshot, names in _snapshots(repo):
         shards = Counter(map(_whole, names))
         complete = [name for name in names if shards[_whole(name)] == _shard_count(name)]
         if chosen := choose_files(complete, quant):
             return snapshot / chosen[0]
     return None
+
+
+def _snapshots(repo: str) -> Iterator[tuple[Path, list[str]]]:
+    """The downloaded revisions, the latest first, with the names of their GGUF files."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    snapshots = Path(HF_HUB_CACHE, f"models--{repo.replace('/', '--')}", "snapshots").glob("*")
+    for snapshot in sorted(snapshots, key=lambda folder: -folder.stat().st_mtime):
+        paths = (path for path in snapshot.rglob("*.gguf") if path.exists())
+        yield snapshot, [path.relative_to(snapshot).as_posix() for path in paths]
 
 
 def _shard_count(name: str) -> int:

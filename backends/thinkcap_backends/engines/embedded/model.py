@@ -9,6 +9,7 @@ import llama_cpp
 
 from thinkcap_backends.engines.embedded.device import find_device
 from thinkcap_backends.engines.embedded.options import BATCH, DEFAULT_CONTEXT, EmbeddedOptions
+from thinkcap_backends.engines.embedded.projector import Projector
 from thinkcap_backends.errors import SetupError
 from thinkcap_backends.leg import Json
 from thinkcap_backends.protocol import Chat
@@ -52,7 +53,13 @@ class LoadedModel:
         self.pieces = self._read_pieces()
         self.ends = frozenset(self._tokens(lambda t: llama.llama_vocab_is_eog(self.vocab, t)))
         self.suppressed = self._read_suppressed()
+        self._threads = options.threads or _default_threads()
         self.context = self._new_context(options)
+        self.projector = None
+        if path := options.projector:
+            self.projector = Projector(
+                path, self.handle, self._threads, self.is_on_a_gpu, _log_callback
+            )
 
         source = options.template or self.metadata("tokenizer.chat_template")
         if not source:
@@ -84,6 +91,7 @@ class LoadedModel:
             "template": self._source,
             "context": llama.llama_n_ctx(self.context),
             "device": self._device.name,
+            "senses": self.projector.senses if self.projector else [],
             "warning": self._device.warning,
         }
 
@@ -136,7 +144,7 @@ class LoadedModel:
         # Each turn has a sequence and a fork of it, and any one of them may take all the cells.
         settings.n_seq_max = settings.n_outputs_max = 2 * options.slots
         settings.kv_unified = True
-        settings.n_threads = settings.n_threads_batch = options.threads or _default_threads()
+        settings.n_threads = settings.n_threads_batch = self._threads
         # With checkpoints to go back to, sliding-window layers need to keep only their window.
         settings.swa_full = options.cache_ram == 0
         _errors.clear()

@@ -28,6 +28,7 @@ class EmbeddedOptions:
     stall_timeout: float = 120
     """Seconds without a sign of life after which the worker counts as frozen."""
     slots: int = DEFAULT_SLOTS
+    projector: str | None = None
 
     @property
     def pulse_seconds(self) -> float:

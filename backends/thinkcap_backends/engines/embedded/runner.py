@@ -16,6 +16,7 @@ from thinkcap_backends.engines.embedded.scheduler import Job, Scheduler
 from thinkcap_backends.engines.embedded.sequence import Sequence
 from thinkcap_backends.errors import ContextExceeded, Rejected
 from thinkcap_backends.leg import Json, Leg
+from thinkcap_backends.media import Placed
 
 _BATCH_SECONDS = BATCH / 4  # A very slow machine reads four tokens a second.
 # A step lasts as long as its chunk takes. A CPU is busy with a few dozen tokens, and a GPU is not.
@@ -49,7 +50,8 @@ class Runner:
     def generate(self, turn: int, channel: int, leg: Leg) -> None:
         """Start a leg, in place of the turn's last one if that is still running."""
         if turn not in self._turns:
-            self._turns[turn] = _Turn(Job(leg, Sequence(leg.sampling.get("cache_salt"))))
+            sequence = Sequence(leg.sampling.get("cache_salt"))
+            self._turns[turn] = _Turn(Job(leg, sequence, media=leg.media))
         job = self._turns[turn].job
         self._close(job)
         try:
@@ -117,7 +119,7 @@ class Runner:
         """A leg that cannot be decoded is refused here, or it would fail its whole batch."""
         if len(leg.ids) + leg.limit - 1 > self.cache.capacity:
             raise ContextExceeded(f"the context has only {self.cache.capacity} tokens")
-        if not 0 <= min(leg.ids) <= max(leg.ids) < len(self._model.pieces):
+        if max(leg.ids) >= len(self._model.pieces):
             raise Rejected("the prompt has an id that is not in the vocabulary", param="prompt")
         return Generation(self._model, leg, channel)
 
@@ -128,14 +130,21 @@ class Runner:
             assert sequence.seq_id is not None
             start = len(sequence.ids)
             is_whole, ids = start + count == len(job.ids), job.ids[start : start + count]
-            last = batch.add(sequence.seq_id, start, ids, wants_logits=is_whole)
+            if job.media and (medium := job.next_medium):
+                self._read_medium(sequence, medium)
+            else:
+                last = batch.add(
+                    sequence.seq_id, sequence.position(start), ids, wants_logits=is_whole
+                )
             self.cache.extend(sequence, ids)
             generation.note_reading(start, count)
             if is_whole:
                 rows.append((job, generation, last))
             if job.leg.opens and not generation.made:
                 self._tell(job, {"progress": (generation.reused, start + count)})
-        if last + 1 == len(rows) and all(generation.made for _, generation, _ in rows):
+        if last + 1 == len(rows) == len(parts) and all(
+            generation.made for _, generation, _ in rows
+        ):
             self.quiet_until = 0
         batch.decode()
         for job, generation, row in rows:
@@ -144,6 +153,13 @@ class Runner:
             self.messages.append((generation.channel, message))
             if generation.is_over:
                 self._end(job, {"report": generation.report})
+
+    def _read_medium(self, sequence: Sequence, medium: Placed) -> None:
+        model, position = self._model, sequence.position(medium.start)
+        assert model.projector and sequence.seq_id is not None
+        taken = model.projector.read(medium.data, model.context, sequence.seq_id, position)
+        if skipped := medium.end - medium.start - taken:
+            sequence.skipped[medium.end] = skipped
 
     def _end_together(self, job: Job, fork: Job) -> None:
         thought, probe = self._running.get(job), self._running.get(fork)

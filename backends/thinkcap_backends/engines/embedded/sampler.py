@@ -196,7 +196,8 @@ class Sampler:
     def _reminded(self, stage: Any, window: int) -> Any:
         """A new sampler knows nothing of earlier legs, so show it their tokens."""
         for token in self._history[max(len(self._history) - window, 0) :]:
-            llama.llama_sampler_accept(stage, token)
+            if token >= 0:  # A medium's ids are no tokens.
+                llama.llama_sampler_accept(stage, token)
         return stage
 
     def _biases(self) -> list[Any]:

@@ -7,6 +7,7 @@ from thinkcap_backends.engines.embedded.cache import Cache, Start
 from thinkcap_backends.engines.embedded.options import BATCH
 from thinkcap_backends.engines.embedded.sequence import Sequence, common_length
 from thinkcap_backends.leg import Leg
+from thinkcap_backends.media import Placed
 
 
 @dataclass(eq=False, slots=True)
@@ -17,6 +18,7 @@ class Job:
     sequence: Sequence
     ids: list[int] = field(default_factory=list)
     """Those of the running leg, and what it has made. Between two legs there are none."""
+    media: tuple[Placed, ...] = ()
     is_fork: bool = False
     crowded_out: bool = False
     """It waits for cells that turns of a higher rank are using."""
@@ -31,6 +33,11 @@ class Job:
     @property
     def unread(self) -> int:
         return len(self.ids) - len(self.sequence.ids) if self.ids else 0
+
+    @property
+    def next_medium(self) -> Placed | None:
+        """The one that its sequence has just reached, if any."""
+        return next((each for each in self.media if each.start == len(self.sequence.ids)), None)
 
 
 class Scheduler:
@@ -68,7 +75,7 @@ class Scheduler:
             if not (idle := self._idle()):
                 return None
             cache.set_aside(idle[0])
-        fork = Job(leg, cache.take(start), is_fork=True)
+        fork = Job(leg, cache.take(start), media=job.media, is_fork=True)
         self.run(fork, leg)
         return fork
 
@@ -116,7 +123,7 @@ class Scheduler:
         room = cache.capacity - cache.cells.taken_by(theirs) - sum(o.unread for o in above)
         while True:
             # The last id is read in any case, because a token is drawn from its logits.
-            start = cache.best_start(job.ids[:-1], job.sequence, room)
+            start = cache.best_start(job.ids[:-1], job.media, job.sequence, room)
             job.crowded_out = False
             if self._follows_another(job, start.length):
                 return
@@ -138,7 +145,7 @@ class Scheduler:
         for other in self.jobs:
             is_akin = other.sequence.salt == job.sequence.salt and not other.is_fork
             if is_akin and other.is_in and other.ids and other.leg.priority >= job.leg.priority:
-                common = common_length(other.ids[: len(other.leg.ids)], job.ids[:-1])
+                common = common_length(other.ids[: len(other.leg.ids)], job.ids[:-1], other.media)
                 if common > max(cached, len(other.sequence.ids)):
                     other.pauses.add(common)
                     return True
@@ -166,7 +173,11 @@ class Scheduler:
 
         chunks = []
         for job in sorted(readers, key=lambda each: (-each.leg.priority, until(each, each.pauses))):
-            if count := min(until(job, job.pauses | job.checkpoints), room):
-                chunks.append((job, count))
-                room -= count
+            if room <= 0:
+                break
+            stops = job.pauses | job.checkpoints | {each.start for each in job.media}
+            medium = job.next_medium
+            count = medium.end - medium.start if medium else min(until(job, stops), room)
+            chunks.append((job, count))
+            room -= count
         return chunks

@@ -57,8 +57,10 @@ class EmbeddedSeat:
     def _start(self, legs: dict[int, Leg]) -> None:
         if not self._child.alive:
             raise Unreachable("the embedded engine is down")
+        media = () if self._has_begun else next(iter(legs.values())).media  # The worker keeps them.
         self.report, self._has_begun = LegReport(), True
-        self._send("generate", legs=[(channel, _fields(leg)) for channel, leg in legs.items()])
+        fields = [(channel, _fields(leg)) for channel, leg in legs.items()]
+        self._send("generate", legs=fields, media=media)
 
     async def _all_of(self, channel: int) -> tuple[Tokens, Json]:
         tokens, end = Tokens([]), None

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from thinkcap_backends.engines.embedded.checkpoints import TAIL
+from thinkcap_backends.media import Placed, around
 
 State = np.ndarray[Any, np.dtype[np.uint8]]
 
@@ -31,10 +32,26 @@ class Sequence:
     shortest: int = 0
     """How far it can be cut back without a checkpoint."""
 
+    skipped: dict[int, int] = field(default_factory=dict)
+    """By where each medium ends, how many fewer positions than ids it takes. With M-RoPE, an
+    image takes only as many as its longer side has tokens."""
+
+    def position(self, length: int) -> int:
+        """That of the token which follows its first `length` ids."""
+        if not self.skipped:
+            return length
+        return length - sum(count for end, count in self.skipped.items() if end <= length)
+
+    def cut(self, length: int) -> None:
+        del self.ids[length:]
+        self.checkpoints = {at: state for at, state in self.checkpoints.items() if at <= length}
+        self.skipped = {end: count for end, count in self.skipped.items() if end <= length}
+
     def branch(self) -> Self:
         """One with the same past, that is not kept anywhere yet."""
-        ids, checkpoints = self.ids.copy(), self.checkpoints.copy()
-        return replace(self, ids=ids, checkpoints=checkpoints, seq_id=None, state=None)
+        branch = replace(self, ids=self.ids.copy(), seq_id=None, state=None)
+        branch.cut(len(self.ids))  # This gives it tables of its own.
+        return branch
 
     def reusable(self, shared: int) -> int:
         """How many of its first `shared` ids need not be read again."""
@@ -54,7 +71,13 @@ class Sequence:
         return lost > shared
 
 
-def common_length(first: list[int], second: list[int]) -> int:
+def common_length(first: list[int], second: list[int], media: tuple[Placed, ...] = ()) -> int:
+    """A medium is read as a whole, so it never ends inside one of `media`."""
+    length = _first_difference(first, second)
+    return split.start if (split := around(media, length)) else length
+
+
+def _first_difference(first: list[int], second: list[int]) -> int:
     """Slices are compared far faster than single ids, so it first finds the slice that differs."""
     end = min(len(first), len(second))
     for start in range(0, end, _STRIDE):

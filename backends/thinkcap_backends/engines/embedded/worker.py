@@ -14,6 +14,7 @@ import orjson
 from thinkcap_backends.engines.embedded.faults import told
 from thinkcap_backends.engines.embedded.options import EmbeddedOptions
 from thinkcap_backends.leg import Json, Leg
+from thinkcap_backends.media import Placed
 from thinkcap_backends.protocol import Chat
 
 if TYPE_CHECKING:
@@ -93,7 +94,8 @@ class Worker:
         match command["op"]:
             case "generate":
                 (channel, leg), *probes = command["legs"]
-                runner.generate(turn, channel, Leg(**leg))
+                media = tuple(Placed(**each) for each in command["media"])
+                runner.generate(turn, channel, Leg(**leg, media=media))
                 for channel, leg in probes:
                     runner.fork(turn, channel, Leg(**leg))
             case "join":
@@ -113,6 +115,9 @@ class Worker:
     def _result(self, command: Json) -> object:
         if command["op"] == "render":
             return self._model.render(Chat(**command["chat"]))
+        if command["op"] == "measure":
+            assert self._model.projector
+            return self._model.projector.measure(command["data"])
         return [self._model.tokenize(text) for text in command["texts"]]
 
 

@@ -11,6 +11,7 @@ from thinkcap_backends.engines.llama_server.habits import (
     learn_habits,
     slots_if_shown,
 )
+from thinkcap_backends.engines.llama_server.projector import COUNTING_ROUTE, Projector
 from thinkcap_backends.engines.llama_server.survey import learn_vocabulary
 from thinkcap_backends.errors import (
     NotFound,
@@ -47,6 +48,9 @@ async def connect(client: Client, props: Json, listing: Json, shared_context: bo
     has_control = await _has_control(client)
     drain = await _find_drain(client, props, vocabulary) if has_control else None
     engine = LlamaServer(client, card, slots, pieces, has_control, drain, habits)
+    if card.senses and await _has_route(client, COUNTING_ROUTE):  # An old build cannot count media.
+        engine.projector = Projector(client, vocabulary, props["media_marker"])
+        engine.media_as = "text"
     await engine.learn_its_context(shared_context)
     for advice in engine.advice:
         log.warning(advice, backend=client.http.url)
@@ -61,6 +65,14 @@ async def _adapters(client: Client) -> list[str]:
 async def _has_control(client: Client) -> bool:
     try:
         await client.end_reasoning("none")
+    except NotFound:
+        return False
+    return True
+
+
+async def _has_route(client: Client, path: str) -> bool:
+    try:
+        await client.post(path, {"messages": [{"role": "user", "content": "Hi"}]})
     except NotFound:
         return False
     return True

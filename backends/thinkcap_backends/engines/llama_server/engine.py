@@ -18,6 +18,7 @@ from thinkcap_backends.engines.llama_server.habits import (
 )
 from thinkcap_backends.engines.llama_server.native import NativeRoute
 from thinkcap_backends.engines.llama_server.primers import Primers
+from thinkcap_backends.engines.llama_server.projector import Projector
 from thinkcap_backends.engines.llama_server.recovery import index_fragments
 from thinkcap_backends.engines.llama_server.seat import ServerSeat
 from thinkcap_backends.engines.llama_server.traffic import SeatState, Traffic
@@ -29,6 +30,7 @@ from thinkcap_backends.errors import (
     Rejected,
 )
 from thinkcap_backends.leg import Cue, Json
+from thinkcap_backends.media import Medium, Placed
 from thinkcap_backends.net.http import reading_patience
 from thinkcap_backends.protocol import Chat, Engine, ModelCard, Seat
 
@@ -59,6 +61,7 @@ class LlamaServer(Engine):
         self.fragments = index_fragments(pieces)
         self.has_control = has_control
         self.drain = drain
+        self.projector: Projector | None = None
         self.chat_route = NativeRoute(client, self.chat, has_control)
         self.habits = habits
         self.why_no_probes = _why_no_probes(habits)
@@ -100,7 +103,7 @@ class LlamaServer(Engine):
 
     @property
     def caveats(self) -> Sequence[str]:
-        if self.habits.rewinds or self.drain:
+        if self.habits.rewinds or self.drain or self.projector:
             return ()
         return [
             "this server cannot drain a live cut, so the cut waits for the end of its leg, "
@@ -129,14 +132,33 @@ class LlamaServer(Engine):
             self._cues[key] = cue if forced or has_one_spelling(cue, self._pieces) else None
         return self._cues[key]
 
+    async def measure(self, medium: Medium) -> int:
+        assert self.projector
+        return await self.projector.measure(medium)
+
     def admits(self, tokens: int) -> bool:
         return self.slots.has_room and self.cells.admit(tokens)
 
     @asynccontextmanager
     async def seat(self, prompt: Sequence[int]) -> AsyncIterator[Seat]:
         async with self._held_by(state := SeatState(array("i", prompt), len(prompt))):
-            with closing(ServerSeat(self, state)) as seat:
+            with closing(ServerSeat(self, state, await self.can_control(prompt))) as seat:
                 yield seat
+
+    async def can_control(self, ids: Sequence[int]) -> bool:
+        """Whether a request that goes on from these ids can be told to end its thinking."""
+        if self.projector and self.has_control:
+            return min(ids) >= 0 and await self.projector.spells_alike(ids)
+        return self.drain is not None
+
+    def as_sent(self, body: Json, media: Sequence[Placed]) -> Json:
+        if self.projector and "reasoning_control" in body:
+            return body | {"prompt": self.projector.text(body["prompt"])}
+        if not media:
+            return body
+        if not self.projector:
+            raise EngineError(f"{self.client.http.url} has no projector for this turn's media")
+        return body | {"prompt": self.projector.prompt(body["prompt"], media)}
 
     @asynccontextmanager
     async def visit(self, tokens: int = 0) -> AsyncIterator[None]:
@@ -165,21 +187,22 @@ class LlamaServer(Engine):
             async for chunks in events:
                 yield chunks
 
-    async def events(self, body: Json) -> Events:
+    async def events(self, media: Sequence[Placed], body: Json) -> Events:
         """Stream a request over ids. Whoever reads it stops at its last event."""
         route = "/v1/completions" if "reasoning_control" in body else "/completion"
+        patience = self.patience(len(body["prompt"]), media)
         async with aclosing(
-            self.client.events(route, body, self.patience(len(body["prompt"])))
+            self.client.events(route, self.as_sent(body, media), patience)
         ) as stream:
             async for events in stream:
                 yield events
         raise BrokenStream(self.client.http.url)
 
-    def patience(self, prompt_tokens: int) -> float:
-        """How long a batch of the prompt may take. Reading a token is quicker than making one."""
-        slowest = reading_patience(prompt_tokens)
+    def patience(self, prompt_tokens: int, media: Sequence[Placed]) -> float:
+        """How long a batch of the prompt may take. Reading text is quicker than making it."""
+        slowest = reading_patience(self.card.context if media else prompt_tokens)
         at_its_pace = min(prompt_tokens, 2048) * self.seconds_per_token * _READING_MARGIN
-        return min(at_its_pace, slowest) or slowest
+        return slowest if media else min(at_its_pace, slowest) or slowest
 
     def note_progress(self, state: SeatState, prompt_tokens: int, made: int) -> None:
         state.cells, state.left = prompt_tokens + made, state.limit - made

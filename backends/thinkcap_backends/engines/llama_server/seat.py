@@ -4,6 +4,7 @@ import math
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from thinkcap_backends.engines.llama_server.choices import SharedChoice
@@ -26,6 +27,7 @@ _CROWDED = (
     "a turn with a similar prompt shared its context on llama-server: give each slot its own with "
     "--parallel, and leave /slots on"
 )
+_AS_TEXT = "llama-server takes a prompt with images or sounds only as text"
 _RAM_TOO_SMALL = (
     "llama-server moved the turn out of its slot and could not keep it in RAM: raise its "
     "--cache-ram, or give each slot a context of its own with --parallel"
@@ -35,11 +37,13 @@ _RAM_TOO_SMALL = (
 class ServerSeat:
     """One turn's slot on a llama-server."""
 
-    def __init__(self, engine: "LlamaServer", state: SeatState) -> None:
+    def __init__(self, engine: "LlamaServer", state: SeatState, controlled: bool) -> None:
         self.report = LegReport()
         self.on_progress: Callable[[int, int], None] | None = None
         self._engine = engine
         self._state = state
+        self._controlled = controlled
+        self._has_media = engine.projector is not None and min(state.prompt) < 0
         self._pacing = Pacing()
         self._stream: Stream | None = None
         self._cached = 0
@@ -53,14 +57,19 @@ class ServerSeat:
 
     @property
     def why_no_probes(self) -> str | None:
-        return _CROWDED if self._engine.traffic.is_crowded(self._state) else None
+        return _AS_TEXT if self._has_media else _CROWDED if self._avoids_gaps else None
+
+    @property
+    def _avoids_gaps(self) -> bool:
+        """With media, a further request would send the thought as text, and every file again."""
+        return self._has_media or self._engine.traffic.is_crowded(self._state)
 
     def longest_ending(self, sampling: Mapping[str, Any]) -> float:
         """Without the control route, a live cut would have a hybrid model read such a leg again."""
         engine = self._engine
         if not can_force(sampling):
             return 0
-        if engine.drain or engine.habits.rewinds or engine.traffic.is_crowded(self._state):
+        if self._controlled or engine.habits.rewinds or self._avoids_gaps:
             return math.inf
         return worth_waiting_for(engine.seconds_per_token, sampling)
 
@@ -134,7 +143,7 @@ class ServerSeat:
 
     async def _read(self, ids: Sequence[int], leg: Leg) -> LegReport:
         """The server has to make one token after these ids, but never commits it."""
-        primer = Leg(ids, 1, sampling=leg.sampling)
+        primer = Leg(ids, 1, sampling=leg.sampling, media=leg.media)
         async for _ in self._run(Stream(self._engine, self._body(primer)), primer):
             pass
         self.report.loss = None
@@ -148,7 +157,7 @@ class ServerSeat:
         return at_risk and quick and leg.grammar is None and not (leg.aside or leg.ending)
 
     async def _plan(self, leg: Leg, *, shared: bool) -> Stream:
-        engine, crowded = self._engine, self._engine.traffic.is_crowded(self._state)
+        engine, crowded = self._engine, self._avoids_gaps
         drain, stops_at_once = await self._drain_for(leg)
         bearable = worth_waiting_for(engine.seconds_per_token, leg.sampling)
         hurried = None if stops_at_once or leg.horizon else bearable
@@ -158,7 +167,8 @@ class ServerSeat:
         stream = Stream(engine, body, drain=drain)
         if ending := leg.ending:
             body = with_ending(body, ending, engine.card.vocabulary, not engine.has_control)
-            body |= CONTROLLED if engine.drain and not shared else {}
+            if self._controlled and not shared and await engine.can_control(body["prompt"]):
+                body |= CONTROLLED
             bearable += limit - ending.after  # A cut only has to wait for the rest of the thought.
             stream = Stream(engine, body, Spotter(ending, len(leg.ids) - len(body["prompt"])))
         if leg.stoppable and not engine.habits.rewinds:  # Hanging up would cost a re-read.
@@ -209,7 +219,8 @@ class ServerSeat:
             state.should_stay, state.borrowed = True, len(body["prompt"]) if choice.index else 0
         # After this token, the leg's grammar begins to hold its reply.
         last_free = leg.ending.end.ids[-1] if leg.ending and leg.grammar else None
-        events = choice.events(engine.events, body) if choice else engine.events(body)
+        send = partial(engine.events, leg.media)
+        events = choice.events(send, body) if choice else send(body)
         try:
             async with aclosing(stream.run(events)) as arrivals:
                 async for batches in arrivals:
@@ -227,8 +238,9 @@ class ServerSeat:
             raise ContextFull("the turns had outgrown the context that they share")
 
     async def _fetch(self, leg: Leg) -> Tokens:
+        engine, patience = self._engine, self._engine.patience(len(leg.ids), leg.media)
         self._begin(leg, body := self._body(leg), LegReport())
-        reply = await self._engine.client.complete(body, self._engine.patience(len(leg.ids)))
+        reply = await engine.client.complete(engine.as_sent(body, leg.media), patience)
         self._end(leg, body, reply)
         return Tokens(reply["tokens"], reply.get("completion_probabilities", []))
 

@@ -15,10 +15,12 @@ from thinkcap.model.markers import Zone
 from thinkcap.model.profile import Profile
 from thinkcap.model.prompt.fallback import render
 from thinkcap.model.prompt.guard import fragments, joiner_for
+from thinkcap.model.prompt.media import MARK, marked
 from thinkcap.model.prompt.memory import Memory, Recall
 from thinkcap_backends.errors import ContextExceeded, Rejected
 from thinkcap_backends.grammar.syntax import HERMES, NAME
 from thinkcap_backends.leg import Json
+from thinkcap_backends.media import UNFILLED, Placed, filled_in
 from thinkcap_backends.protocol import Chat, Engine
 
 _CHARACTERS_PER_TOKEN = 8  # Real text has fewer, so a text with more is unlikely to fit.
@@ -51,7 +53,10 @@ class Prompt:
     recall: Recall | None = None
     warning: str | None = None
     joiner: str | None = None
-    """In text mode, what keeps users' text from spelling special tokens."""
+    """Where the engine is given text, what keeps users' text from spelling special tokens."""
+    media: tuple[Placed, ...] = ()
+    rest: Sequence[int] = ()
+    """The ids that follow those of `recall`, with one for each medium."""
 
     @property
     def known(self) -> int:
@@ -101,14 +106,16 @@ class Prompts:
 
     def remember(self, prompt: Prompt, response: Sequence[int]) -> None:
         if recall := prompt.recall:
-            rest = prompt.ids[len(self._vocabulary.prefix) + len(recall.ids) :]
-            self._memory.remember(recall, rest, response, self._profile.guard, self._vocabulary)
+            guard = self._profile.guard
+            self._memory.remember(recall, prompt.rest, response, guard, self._vocabulary)
 
     async def _build(
         self, request: Request, variables: Mapping[str, Any], must_fit: bool
     ) -> Prompt:
         if request.prompt is not None:
             return await self._raw(request.prompt)
+        messages, media = marked(request.messages)
+        request = replace(request, messages=messages)
         # The size of the JSON counts all that the guard walks through, however it is nested.
         size = len(orjson.dumps([request.messages, request.tools, dict(variables)], default=str))
         async with self._lane if size > _LARGE else nullcontext():
@@ -118,7 +125,14 @@ class Prompts:
                 chat = await asyncio.to_thread(self._guarded, request, variables)
             else:
                 chat = self._guarded(request, variables)
-            return await self._chat(request, chat, must_fit)
+            prompt = await self._chat(request, chat, must_fit, has_media=bool(media))
+        if not media:
+            return prompt
+        if prompt.ids.count(UNFILLED) != len(media):
+            problem = "the model's template leaves out a message that holds an image or a sound"
+            raise Rejected(f"messages: {problem}", param="messages")
+        ids, placed = filled_in(prompt.ids, media)
+        return replace(prompt, ids=ids, media=placed)
 
     async def _raw(self, prompt: str | Sequence[int]) -> Prompt:
         if isinstance(prompt, str):
@@ -138,7 +152,9 @@ class Prompts:
             ids, Zone.THOUGHT if family and self._left_open(text, family) else Zone.BETWEEN
         )
 
-    async def _chat(self, request: Request, chat: Chat, must_fit: bool) -> Prompt:
+    async def _chat(
+        self, request: Request, chat: Chat, must_fit: bool, *, has_media: bool
+    ) -> Prompt:
         profile, card = self._profile, self._engine.card
         *earlier, last = chat.messages
         unfinished = last["role"] == "assistant" and not last.get("tool_calls")
@@ -152,15 +168,16 @@ class Prompts:
             text += self._missing_switch(text)
         text, zone, expects_thought = self._continue(text, begun, request.continues)
 
-        if card.mode == "text":
+        if card.mode == "text" or (has_media and self._engine.media_as == "text"):
             joiner = joiner_for(text)
-            ids = await self._tokenize(joiner.join(fragments(text)) if joiner else text, must_fit)
+            text = joiner.join(fragments(text)) if joiner else text
+            ids = [*self._vocabulary.prefix, *await self._tokenize_around_media(text, must_fit)]
             return Prompt(ids, zone, expects_thought, warning=rendered.warning, joiner=joiner)
         scope = card.fingerprint + request.cache_scope
         recall = self._memory.recall(scope, text, profile.guard, self._vocabulary)
-        rest = await self._tokenize(recall.rest, must_fit)
+        rest = await self._tokenize_around_media(recall.rest, must_fit)
         ids = [*self._vocabulary.prefix, *recall.ids, *rest]
-        return Prompt(ids, zone, expects_thought, recall, rendered.warning)
+        return Prompt(ids, zone, expects_thought, recall, rendered.warning, rest=rest)
 
     def _guarded(self, request: Request, variables: Mapping[str, Any]) -> Chat:
         guard, traits = self._profile.guard, self._profile.traits
@@ -214,6 +231,13 @@ class Prompts:
         boundaries = self._profile.guard.boundary.findall(after)
         ended = any(self._vocabulary.special_ids[b] in self._vocabulary.control for b in boundaries)
         return bool(start) and not ended and family.end_marker not in after
+
+    async def _tokenize_around_media(self, text: str, must_fit: bool) -> list[int]:
+        first, *others = text.split(MARK)
+        ids = await self._tokenize(first, must_fit)
+        for other in others:
+            ids += [UNFILLED, *await self._tokenize(other, must_fit)]
+        return ids
 
     async def _tokenize(self, text: str, must_fit: bool) -> list[int]:
         if must_fit:

@@ -80,6 +80,15 @@ def joiner_for(text: str) -> str | None:
     return next(unused, _JOINERS[-1])
 
 
+def with_joiners(value: Any, joiner: str) -> Any:
+    """A guarded value, for a server that will render it into a prompt by itself."""
+    if isinstance(value, str):
+        return _BREAKS.sub(joiner, value)
+    if isinstance(value, dict):
+        return {with_joiners(key, joiner): with_joiners(v, joiner) for key, v in value.items()}
+    return [with_joiners(each, joiner) for each in value] if isinstance(value, list) else value
+
+
 def _by_initial(texts: Iterable[str]) -> dict[str, list[str]]:
     groups = defaultdict(list)
     for text in filter(None, texts):

@@ -151,7 +151,7 @@ def _without_unseen_media(
 
     result = list(messages)
     # Media in a new question stay, so that whoever sent them gets an error and not a guess.
-    for index, message in enumerate(messages[:-1] if _ends_in_a_question(messages) else messages):
+    for index, message in enumerate(messages[:-1] if ends_in_a_question(messages) else messages):
         if isinstance(content := message.get("content"), list):
             result[index] = type(message)(message, content=content_of(map(shown, content)))
             after_a_result = index and messages[index - 1]["role"] == "tool"
@@ -165,7 +165,7 @@ def _has_words(parts: list[Json]) -> bool:
     return any(part["type"] == "text" and str(part["text"]).strip() for part in parts)
 
 
-def _ends_in_a_question(messages: Sequence[Json]) -> bool:
+def ends_in_a_question(messages: Sequence[Json]) -> bool:
     """Chat's tool messages cannot hold images, so agents send those on as the user's."""
     roles: list[str] = [message["role"] for message in messages[-2:]]
     return roles[-1] == "user" and roles[0] != "tool"

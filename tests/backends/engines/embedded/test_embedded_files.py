@@ -11,16 +11,18 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from thinkcap_backends.engines.embedded.files import DEFAULT_REPO, choose_files
+from thinkcap_backends.engines.embedded.files import DEFAULT_REPO, choose_files, choose_projector
 
 SHARDS = ["m-Q5_K-00001-of-00002.gguf", "m-Q5_K-00002-of-00002.gguf"]
 # The hub's client reads its settings when it is imported, so each attempt has its own process.
 FIND = """
-import subprocess, sys
-from thinkcap_backends.engines.embedded.files import find_model
+import os, subprocess, sys
+from thinkcap_backends.engines.embedded.files import find_model, find_projector
 subprocess.run = lambda *_, **__: sys.exit(print("converts"))
 try:
     print(find_model(sys.argv[1] or None).name)
+    if "MMPROJ" in os.environ:
+        print(getattr(find_projector(os.environ["MMPROJ"], sys.argv[1]), "name", None))
 except Exception as error:
     print(type(error).__name__, error)
 """
@@ -131,3 +133,16 @@ def test_the_default_model_is_converted_only_if_it_is_refused(hub, status, conve
 
 def test_the_default_model_is_an_error_while_the_hub_is_away(hub):
     assert hub.find(HF_HUB_OFFLINE="1").startswith(f"SetupError {DEFAULT_REPO}")
+
+
+def test_the_most_exact_small_projector_is_chosen():
+    names = ["m-F16.gguf", "mmproj-BF16.gguf", "mmproj-F32.gguf", "mmproj-m-f16.gguf"]
+    assert [choose_projector(names[:n]) for n in (1, 3, 4)] == [None, names[1], names[3]]
+
+
+def test_a_repositorys_own_projector_is_taken_unless_none_is_wanted(hub):
+    hub.files = ["m-Q4_K_M.gguf", "mmproj-F16.gguf"]
+    assert hub.find("a/b", MMPROJ="None").split() == ["m-Q4_K_M.gguf", "None"]
+    assert not any("mmproj" in path for path in hub.asked)
+    assert hub.find("a/b", MMPROJ="").split() == hub.files
+    assert hub.find("a/b", MMPROJ="", HF_HUB_OFFLINE="1").split() == hub.files

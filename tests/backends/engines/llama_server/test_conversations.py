@@ -58,7 +58,7 @@ def test_an_older_server(compare, qwen):
 
 
 @pytest.mark.parametrize("build", BUILDS)
-@pytest.mark.parametrize("name", ["two_chats", "an_image_between"])
+@pytest.mark.parametrize("name", ["two_chats", "an_image_between", "two_images"])
 def test_a_server_with_a_projector(compare, qwen, with_projector, name, build):
     compare(getattr(workloads, name), qwen(), None, *with_projector, build=build)
 
