@@ -11,6 +11,8 @@ FROM python:3.11-slim
 COPY --from=build /opt/thinkcap /opt/thinkcap
 RUN install -d -m 700 -o 65532 -g 65532 /state
 ENV THINKCAP_HOST=0.0.0.0 THINKCAP_PORT=8090 STATE_DIRECTORY=/state
+# In front of vLLM or SGLang, a model that is named on the hub has its tokenizer downloaded.
+ENV HF_HOME=/state/hub
 USER 65532:65532
 VOLUME /state
 EXPOSE 8090

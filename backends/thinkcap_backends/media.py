@@ -29,7 +29,7 @@ class Medium:
         """As a chat's content has it. Engines go by the bytes, and not by the format's name."""
         if self.is_a_sound:
             return {"type": "input_audio", "input_audio": {"data": self.data, "format": "wav"}}
-        return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{self.data}"}}
+        return {"type": "image_url", "image_url": {"url": image_url(self.data)}}
 
     @cached_property
     def digest(self) -> bytes:
@@ -47,6 +47,10 @@ class Placed:
     start: int
     end: int
     data: str
+
+
+def image_url(data: str) -> str:
+    return f"data:image/png;base64,{data}"
 
 
 def filled_in(

@@ -30,6 +30,16 @@ class Chat:
     variables: Mapping[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class LoadOptions:
+    """How a client of Ollama's API wants its model to be held in memory."""
+
+    runner: tuple[tuple[str, int], ...] = ()
+    """Options such as `num_ctx`, a change in which makes Ollama load the model again."""
+    keep_alive: float | None = None
+    """In seconds after the turn. Below zero, it is for ever."""
+
+
 @dataclass(frozen=True, eq=False)
 class ModelCard:
     """The facts about a loaded model that do not change while it runs."""
@@ -44,6 +54,8 @@ class ModelCard:
     mode: Literal["ids", "text"] = "ids"
     max_tokens: int | None = None
     """The engine's own limit for requests that name none."""
+    ceiling: int | None = None
+    """Its own limit for all requests."""
     build: str | None = None
     files: tuple[str, ...] = ()
     """The names of the model's file and of its adapters, where the engine tells them."""
@@ -55,8 +67,8 @@ class ModelCard:
     """Whether the engine shows its prompt in every reply, as a server in debug mode does."""
     jinja: bool = True
     """Whether `template` is Jinja. If not, only the engine can render it."""
-    shows_control: bool = False
-    """Whether control tokens are spelt out in what an engine in text mode writes."""
+    thinking_field: str = "reasoning_content"
+    """Where the engine's own chat route puts the thinking, and so where its clients look."""
 
     @cached_property
     def identity(self) -> tuple[str, ...]:
@@ -143,8 +155,8 @@ class Engine(ABC):
     takes_a_cache_salt = False
     """Whether legs share cached tokens only if their `cache_salt` is the same."""
 
-    media_as: Literal["ids", "text"] | None = None
-    """How a prompt with media reaches it, if by any other way than its chat route."""
+    retokenizes_media = False
+    """Whether it tokenizes a prompt with media again, so that only a joiner guards users' text."""
 
     refuses_bad_grammars = False
     """Otherwise it may ignore one, and only a token that it makes can prove that one holds."""
@@ -152,7 +164,7 @@ class Engine(ABC):
     def __init__(self, card: ModelCard, slots: int) -> None:
         self.card = card
         self.slots = Slots(slots)
-        self._measured: dict[bytes, int] = {}
+        self._measured: dict[bytes, int | None] = {}
 
     @abstractmethod
     async def render(self, chat: Chat) -> str:
@@ -168,17 +180,24 @@ class Engine(ABC):
         """The same, for an engine that has several caches and must know which one to use."""
         return self.seat(prompt)
 
-    async def tokens_of(self, medium: Medium) -> int:
-        """How many it makes of a medium. It raises `Rejected` if it cannot read that."""
-        if (count := self._measured.get(medium.digest)) is None:
-            count = self._measured[medium.digest] = await self.measure(medium)
+    async def loaded_with(self, options: LoadOptions) -> "Engine":
+        """The same model as a request wants it loaded, where a request has a say in that."""
+        return self
+
+    async def tokens_of(self, medium: Medium) -> int | None:
+        """What `measure` has said of it."""
+        if medium.digest not in self._measured:
             if len(self._measured) > _MOST_MEASURED:
                 del self._measured[next(iter(self._measured))]
-        return count
+            self._measured[medium.digest] = await self.measure(medium)
+        return self._measured[medium.digest]
 
-    async def measure(self, medium: Medium) -> int:
-        """An engine that has `media_as` overrides this."""
-        raise NotImplementedError
+    async def measure(self, medium: Medium) -> int | None:
+        """How many tokens it makes of a medium, or None if only its chat route takes that.
+
+        It raises `Rejected` if it cannot read the medium.
+        """
+        return None
 
     def unhonoured(self, fields: Mapping[str, Any]) -> list[str]:
         """The names of a request's sampling fields that will have no effect here."""

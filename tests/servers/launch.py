@@ -1,4 +1,4 @@
-"""Starts vLLM, SGLang, vllm-router and Ollama on a CPU. The benchmarks use this too."""
+"""Starts vLLM, SGLang, their routers and Ollama on a CPU. The benchmarks use this too."""
 
 import subprocess
 from contextlib import suppress
@@ -9,6 +9,7 @@ import psutil
 from tests.support.engines import CACHE, Process, fetch, free_port
 
 VLLM = CACHE / "vllm-0.32.0/bin/vllm"
+NEWEST_VLLM = CACHE / "vllm-0.36.0/bin/python"
 SGLANG = CACHE / "sglang-1.0.1/bin/python"
 OLLAMA = CACHE / "ollama-0.24.0/bin/ollama"
 NAME = "puppet"
@@ -50,10 +51,12 @@ class Family(Process):
 
 class Vllm(Family):
     block = BLOCK
+    program = VLLM, "serve", "--worker-cls", "vllm_plain.Worker", "--use-fp64-gumbel"
 
     def __init__(self, model, *flags):
-        command = [VLLM, "serve", model, "--served-model-name", NAME, "--host", "127.0.0.1"]
-        command += ["--worker-cls", "vllm_plain.Worker", "--enforce-eager", "--use-fp64-gumbel"]
+        program = [*self.program]
+        program.insert(program.index("serve") + 1, model)
+        command = [*program, "--served-model-name", NAME, "--host", "127.0.0.1", "--enforce-eager"]
         command += ['-cc.custom_ops=["none"]', "--dtype", "float32", "--block-size", BLOCK]
         command += ["--kv-cache-memory-bytes", "200M", "--max-model-len", CONTEXT]
         env = {
@@ -69,6 +72,15 @@ class Vllm(Family):
     @property
     def running(self):
         return sum(self.metrics("vllm:num_requests_running"))
+
+
+class NewestVllm(Vllm):
+    """It is always greedy, and gives no probabilities."""
+
+    program = (
+        *(NEWEST_VLLM, _KERNELS / "vllm_scripted.py", "serve"),
+        *("--worker-cls", "vllm_scripted.Worker", "--no-async-scheduling"),
+    )
 
 
 class Sglang(Family):
@@ -104,6 +116,18 @@ class Router(Family):
         super().__init__(command, "/v1/models")
 
 
+class SglangRouter(Family):
+    def __init__(self, *workers):
+        command = [SGLANG, "-m", "sglang_router.launch_router", "--host", "127.0.0.1"]
+        command += ["--policy", "manual", "--worker-urls", *(w.url for w in workers)]
+        command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", free_port()]
+        super().__init__(command, "/v1/models", _OFFLINE)
+        self._workers = len(workers)
+
+    def _is_up(self):
+        return super()._is_up() and fetch(self.url + "/workers").json["total"] == self._workers
+
+
 class Ollama(Family):
     block = 1
 
@@ -113,8 +137,8 @@ class Ollama(Family):
         self._folder, self.command = folder, [OLLAMA, "serve"]
         self._env["OLLAMA_HOST"] = self.url
 
-    def create(self, name, gguf, template, context=CONTEXT):
-        lines = [f"FROM {gguf}", f'TEMPLATE """{template}"""', "PARAMETER num_thread 1"]
+    def create(self, name, gguf, template, *more, context=CONTEXT):
+        lines = [f"FROM {gguf}", *more, f'TEMPLATE """{template}"""', "PARAMETER num_thread 1"]
         recipe = self._folder / "Modelfile"
         recipe.write_text("\n".join([*lines, f"PARAMETER num_ctx {context}"]))
         command = [OLLAMA, "create", name, "--file", recipe]

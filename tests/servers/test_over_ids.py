@@ -249,3 +249,38 @@ def test_a_conversation_stays_on_its_worker_behind_a_router(servers, before, ent
     assert workers[1].metrics("vllm:generation_tokens_total")[0] > 200
     assert is_a_verdict(proxy.ask(5, response_format=FORMAT).answer)
     assert fetch(proxy.url + "/v1/models").json["data"][0]["id"] == launch.NAME
+
+
+def test_sglang_behind_its_router(servers, before, enter, config, tmp_path):
+    workers = servers("sglang"), enter(started("sglang", tmp_path))
+    proxy = before(router := enter(launch.SglangRouter(*workers)))
+    with ThreadPoolExecutor(12) as clients:
+        assert list(clients.map(converse, [proxy] * 12, range(12))) == [0] * 12
+    assert "POST /generate" in workers[1].log
+    assert is_a_verdict(proxy.ask(5, response_format=FORMAT).answer)
+    cut = proxy.stream(messages=ask("Now"), on_thought=proxy.answer_now)
+    assert (cut.report["ended_by"], cut.answer, "reread" in cut.report) == ("request", REPLY, False)
+    banned = proxy.ask(5, messages=ask(SIGN), tools=[WEATHER], tool_choice="none", max_tokens=99)
+    assert (banned.calls, "<tool_call>" in banned.answer) == ([], False)
+    full = proxy.ask(messages=ask("x" * (launch.CONTEXT - 300)))
+    assert (full.answer, full.report["ended_by"]) == (REPLY, "reserve")
+    test_one_key_does_not_find_anothers_prompt_in_the_cache(before(router), before, config)
+
+
+def test_vllms_scale_out_route_samples_as_its_others_do(before, tmp_path):
+    with started("vllm", tmp_path, "--enable-scale-out", "--reasoning-parser", "qwen3") as server:
+        proxy = before(server)
+        test_the_models_default_sampling_applies(proxy, 30)
+        choice = proxy.create(3, logprobs=True, top_logprobs=2, response_format=FORMAT).choices[0]
+        assert is_a_verdict(choice.message.content)
+        assert (
+            choice.logprobs.content[-2].top_logprobs[0].token == choice.logprobs.content[-2].token
+        )
+
+
+def test_the_thinking_is_also_where_vllms_clients_look(servers, before):
+    proxy = before(servers("vllm"))
+    message = proxy.create(5).choices[0].message
+    deltas = [chunk.choices[0].delta for chunk in proxy.create(5, stream=True)]
+    streamed = "".join(getattr(delta, "reasoning", "") for delta in deltas)
+    assert message.reasoning == message.reasoning_content == streamed == text(THOUGHT[:5]) + CLOSING

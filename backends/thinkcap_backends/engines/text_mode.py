@@ -14,7 +14,7 @@ END = 0
 """The end of a turn. No text has this number."""
 BLANK = 1
 """The empty text, for tokens that are known only by their count."""
-_WORD_JOINER = "\u2060"
+WORD_JOINER = "\u2060"
 
 
 def stand_in(text: bytes) -> int:
@@ -44,7 +44,7 @@ class TextEngine(Engine):
 
     async def tokenize(self, fragments: Sequence[str], *, continues: bool = False) -> list[int]:
         # The server tokenizes again, so only an invisible character can keep fragments apart.
-        return (await self.tokenize_each([_WORD_JOINER.join(fragments)]))[0]
+        return (await self.tokenize_each([WORD_JOINER.join(fragments)]))[0]
 
     async def tokenize_each(self, texts: Sequence[str]) -> list[list[int]]:
         return [_slices(text.encode(), await self.count(text)) for text in texts]

@@ -6,14 +6,15 @@ from thinkcap_backends.engines.llama_server.server import LlamaCpp
 from thinkcap_backends.engines.ollama.server import Ollama
 from thinkcap_backends.engines.python_server import LlamaCppPython
 from thinkcap_backends.engines.server import Server, UpstreamOptions
-from thinkcap_backends.engines.sglang import Sglang
-from thinkcap_backends.engines.vllm import Vllm
+from thinkcap_backends.engines.sglang.router import SglangRouter
+from thinkcap_backends.engines.sglang.server import Sglang
+from thinkcap_backends.engines.vllm.server import Vllm
 from thinkcap_backends.errors import EngineLost, SetupError
 from thinkcap_backends.leg import Json
 from thinkcap_backends.net.http import Http
 from thinkcap_backends.protocol import Engine
 
-SERVERS: tuple[type[Server], ...] = (LlamaCpp, Vllm, Sglang, Ollama, LlamaCppPython)
+SERVERS: tuple[type[Server], ...] = (LlamaCpp, Vllm, Sglang, SglangRouter, Ollama, LlamaCppPython)
 """Every kind of upstream, in the order in which they are tried until one has been found."""
 
 _ANSWER_SECONDS = 5  # recognizing a server does not wait for its model
@@ -73,5 +74,5 @@ class Upstream:
             if isinstance(error, EngineLost):
                 raise
             raise EngineLost(f"upstream {self.name} has stalled") from error
-        kinds = " nor ".join(kind.kind for kind in SERVERS)
+        kinds = " nor ".join(dict.fromkeys(kind.kind for kind in SERVERS))
         raise SetupError(f"{self.name} is neither {kinds}: check --upstream")

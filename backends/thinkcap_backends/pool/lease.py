@@ -15,7 +15,8 @@ from thinkcap_backends.errors import (
 )
 from thinkcap_backends.pool.member import RETRY_SECONDS, Member, healthy
 from thinkcap_backends.pool.queue import Option, Party, Place
-from thinkcap_backends.protocol import Engine, Seat, SharesCells
+from thinkcap_backends.pool.residents import Resident
+from thinkcap_backends.protocol import Engine, LoadOptions, Seat, SharesCells
 
 if TYPE_CHECKING:
     from thinkcap_backends.pool.pool import Pool
@@ -35,13 +36,15 @@ class Lease:
         model: str | None,
         conversation: Conversation | None = None,
         party: Party | None = None,
+        load: LoadOptions | None = None,
     ) -> None:
         self.member: Member | None = None
         self.place = Place(party=party or Party())
         self._pool = pool
         self._model = model
         self._conversation = conversation
-        self._resident: str | None = None
+        self._load = load
+        self._resident: Resident | None = None
         self._lost: set[Member | None] = set()
         self._pauses = iter(_PAUSES)
         self._seated_at = 0
@@ -83,16 +86,16 @@ class Lease:
         name, capacity = member.listed_as(self._model), member.capacity
         if self._resident or not (name and capacity):
             return
-        residents = member.residents
-        if not residents.admits(name, capacity, member.loaded):
+        residents, model = member.residents, Resident(name, self._load.runner if self._load else ())
+        if not residents.admits(model, capacity, member.loaded):
             # If it counted as running, it could hold back the very turns that it waits for.
             self.place.finish()
-        with residents.awaiting(name):
+        with residents.awaiting(model):
             await self._pool.queue.wait(
-                self.place, lambda: [Option(None, residents.admits(name, capacity, member.loaded))]
+                self.place, lambda: [Option(None, residents.admits(model, capacity, member.loaded))]
             )
-        residents.enter(name)
-        self._resident = name
+        residents.enter(model)
+        self._resident = model
 
     @asynccontextmanager
     async def seat(self, prompt: Sequence[int], spare: int = 0) -> AsyncIterator[Seat]:
@@ -192,4 +195,5 @@ class Lease:
         if not member.source.models:
             await member.source.check()  # only then do we know whether it swaps models
         await self.reside()
-        return await member.open(self._model)
+        engine = await member.open(self._model)
+        return await engine.loaded_with(self._load) if self._load else engine

@@ -31,6 +31,8 @@ class Member:
     turns: int = 0
     failures: int = 0
     """Of the latest turns, how many in a row it has failed."""
+    contexts: dict[str, int] = field(default_factory=dict)
+    """Of each model that it has opened. A router tells one only once the model is loaded."""
     residents: Residents = field(default_factory=Residents)
 
     @property
@@ -92,6 +94,7 @@ class Member:
                 self.set_problem(str(failure))
             raise
         self.set_problem(None)
+        self.contexts[self.engine.card.name] = self.engine.card.context
         return self.engine
 
 

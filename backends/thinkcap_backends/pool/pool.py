@@ -18,7 +18,7 @@ from thinkcap_backends.leg import Json
 from thinkcap_backends.pool.lease import Lease
 from thinkcap_backends.pool.member import RETRY_SECONDS, Member, healthy
 from thinkcap_backends.pool.queue import Option, Party, Queue
-from thinkcap_backends.protocol import Engine, Source
+from thinkcap_backends.protocol import Engine, LoadOptions, Source
 
 _CHECK_SECONDS = 1
 
@@ -109,12 +109,13 @@ class Pool:
         model: str | None = None,
         conversation: Conversation | None = None,
         party: Party | None = None,
+        load: LoadOptions | None = None,
     ) -> AsyncIterator[Lease]:
         home = self._homes.of(conversation.before) if conversation else None
-        lease = Lease(self, model, conversation, party)
+        lease = Lease(self, model, conversation, party, load)
         try:
-            if len(self.members) > 1 and not self.models:
-                await self._meet_everyone()
+            if len(self.members) > 1:
+                await self.meet_everyone()
             await lease.acquire(lambda: self.ranked(model, home), patience=0)
             yield lease
         except (EngineError, EngineLost, SetupError):
@@ -129,7 +130,7 @@ class Pool:
                 self._homes.note(conversation.now, lease.member)
             lease.end()
 
-    async def _meet_everyone(self) -> None:
+    async def meet_everyone(self) -> None:
         """Before any source has listed its models, a name cannot be matched to one."""
 
         async def meet(member: Member) -> None:
@@ -137,7 +138,8 @@ class Pool:
                 member.engine = await member.source.check()
                 member.set_problem(None)
 
-        await asyncio.gather(*map(meet, self.members))
+        if not self.models:
+            await asyncio.gather(*map(meet, self.members))
 
     @asynccontextmanager
     async def visit(
@@ -170,4 +172,4 @@ class Pool:
 
     def option(self, member: Member, engine: Engine, tokens: int) -> Option[Member]:
         engine.slots.on_room = self.queue.wake
-        return Option(member, engine.admits(tokens), line=engine)
+        return Option(member, engine.admits(tokens), line=engine.slots)

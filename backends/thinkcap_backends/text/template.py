@@ -15,7 +15,7 @@ from thinkcap_backends.text.template_jinja import compile_template
 from thinkcap_backends.text.template_quirks import defaults_of, missing_opener, quirks_of
 
 _PROBE = "Xprobe"
-_USER = {"role": "user", "content": "Hello"}
+_USER: Json = {"role": "user", "content": "Hello"}
 
 
 class ChatTemplate:
@@ -47,6 +47,28 @@ class ChatTemplate:
         except Exception as error:  # a template is a program, and may fail in any way
             raise Rejected(f"the model's chat template refuses this request: {error}") from error
         return prompt + missing_opener(self._source, prompt) if generation_prompt else prompt
+
+    def render_as_given(self, chat: Chat) -> str:
+        """With no variables but the chat's, as vLLM and SGLang render. Empty if it is refused."""
+        try:
+            messages = self._adapt(chat)
+            return self._template.render(
+                chat.variables, messages=messages, add_generation_prompt=True
+            )
+        except Exception:
+            return ""
+
+    @property
+    def placeholder(self) -> str:
+        """What the template writes for an image. Empty if it takes none."""
+        text = {"type": "text", "text": _PROBE}
+        plain, seen = (
+            self.render_as_given(Chat([_USER | {"content": parts}])).partition(_PROBE)
+            for parts in ([text], [{"type": "image"}, text])
+        )
+        is_a_mere_insertion = plain[1:] == seen[1:] and seen[0].startswith(plain[0])
+        added = seen[0].removeprefix(plain[0]) if is_a_mere_insertion else ""
+        return "" if "'type'" in added else added  # It has only printed the list of parts.
 
     def _adapt(self, chat: Chat) -> list[Json]:
         messages = [self._plain(message) for message in chat.messages]

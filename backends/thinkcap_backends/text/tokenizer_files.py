@@ -8,12 +8,12 @@ import orjson
 
 from thinkcap_backends.errors import SetupError
 from thinkcap_backends.leg import Json
-from thinkcap_backends.text import spelling
+from thinkcap_backends.text import spelling, tiktoken
 from thinkcap_backends.text.vocabulary import Vocabulary
 
 _FILES = [
     *("tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "chat_template.json"),
-    *("config.json", "generation_config.json"),
+    *("config.json", "generation_config.json", tiktoken.FILE),
 ]
 _UNUSED_ROWS = 4096  # Models round their vocabulary up, and can sample an id that has no text.
 
@@ -49,10 +49,11 @@ class TokenizerFiles:
         def beside(name: str) -> Json:
             return _read(path.with_name(name)) if path.with_name(name).exists() else {}
 
-        description = _read(path)
+        own, ranks = beside("tokenizer_config.json"), path.with_name(tiktoken.FILE)
+        has_only_ranks = ranks.exists() and not path.exists()
+        description = tiktoken.description(ranks, own) if has_only_ranks else _read(path)
         self.tokenizer, self._added = tokenizer_from(description), description["added_tokens"]
         self.config, self.generation = beside("config.json"), beside("generation_config.json")
-        own = beside("tokenizer_config.json")
         self.bos, self.eos = (_spelling(own.get(name)) for name in ("bos_token", "eos_token"))
         if self.template is None and (jinja := path.with_name("chat_template.jinja")).exists():
             self.template = read_template(jinja)

@@ -7,6 +7,9 @@ from thinkcap.config.sections import ThinkingSettings
 from thinkcap.config.settings import DEFAULT_CONFIDENCE, DEFAULT_EFFORTS, Settings
 from thinkcap.core.request import Request, Wishes
 
+_SHARES = {"minimal": 1 / 16, "low": 1 / 4, "medium": 1, "high": 4, "xhigh": 16}
+"""Of the budget that would apply if the request named no effort."""
+
 
 @dataclass(frozen=True)
 class Terms:
@@ -49,7 +52,8 @@ def terms_for(request: Request, settings: Settings, model: str) -> Terms:
     if wishes.unasked and not (preset and "budget" in preset.model_fields_set):
         wishes = replace(wishes, budget=0, effort=None)
     named, source = _named(wishes, sections, settings)
-    confidence = _threshold(wishes, sections.value("confidence"), auto=named == "auto")
+    auto = named == "auto" or (source == "effort" and sections.value("budget") == "auto")
+    confidence = _threshold(wishes, sections.value("confidence"), auto=auto)
     audited = confidence is not None and request.lot < sections.value("audit")
     fallback = sections.value("auto_limit") if named == "auto" else None
     budget = None if audited and fallback else fallback or named
@@ -104,10 +108,13 @@ def _named(wishes: Wishes, sections: _Sections, settings: Settings) -> tuple[Any
     """The budget before any ceiling, which may be `auto` or none, and where it comes from."""
     if wishes.auto or wishes.budget is not None:
         return "auto" if wishes.auto else wishes.budget, "request"
-    if wishes.effort is not None:
-        return (DEFAULT_EFFORTS | settings.efforts)[wishes.effort], "effort"
     source, section = sections.source("budget")
-    return section.budget, source
+    usual, effort = section.budget, wishes.effort
+    if effort is None:
+        return usual, source
+    if effort in _SHARES and effort not in settings.efforts and usual and usual != "auto":
+        return max(int(usual * _SHARES[effort]), 1), "effort"
+    return (DEFAULT_EFFORTS | settings.efforts)[effort], "effort"
 
 
 def _threshold(wishes: Wishes, configured: float | bool | None, *, auto: bool) -> float | None:

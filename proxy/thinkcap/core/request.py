@@ -7,6 +7,7 @@ from itertools import takewhile
 from typing import Any, Literal, TypeVar, cast
 
 from thinkcap_backends.leg import Json
+from thinkcap_backends.protocol import LoadOptions
 
 T = TypeVar("T")
 
@@ -75,6 +76,9 @@ class Request:
     """For the engine, under llama.cpp's names."""
     needs_native: str | None = None
     """What, if anything, cannot travel as token ids."""
+    load: LoadOptions | None = None
+    truncates: bool = False
+    """If the conversation is too long, its oldest exchanges are to be left out."""
     owner: str = ""
     """Stands for the client's key."""
     cache_scope: str = ""

@@ -1,5 +1,6 @@
 """A turn, as a chat completion and its chunks."""
 
+import secrets
 from collections import Counter
 
 import orjson
@@ -20,6 +21,8 @@ from thinkcap.dialects.choices import ChoicesBody, ChoicesWriter
 from thinkcap.dialects.reply import Reply
 from thinkcap_backends.leg import Json
 
+_BLANK = secrets.token_hex(16)  # No other string in a chunk can be the same.
+
 
 class ChatWriter(ChoicesWriter):
     """Writes the choices of a chat as messages, or as deltas."""
@@ -34,13 +37,13 @@ class ChatWriter(ChoicesWriter):
         self._alternatives = alternatives
         self._only_text = alternatives is None and not body.reports
         self._calls: Counter[int] = Counter()
-        self._text_frames: dict[tuple[int, type], tuple[bytes, bytes]] = {}
+        self._text_frames: dict[tuple[int, type], list[bytes]] = {}
 
     def choice(self, index: int, events: list[Event]) -> Json:
         reply = Reply(events)
         message: Json = {"role": "assistant", "content": reply.text("answer")}
         if thought := reply.text("thought"):
-            message["reasoning_content"] = thought
+            message |= self._thinking(thought)
         if calls := [block for block in reply.whole_blocks if block.kind == "call"]:
             message["tool_calls"] = [conversation.call(c.call_id, c.name, c.text) for c in calls]
         logprobs = self._logprobs(reply.logprobs) if reply.logprobs else None
@@ -75,7 +78,7 @@ class ChatWriter(ChoicesWriter):
     def _delta(self, index: int, event: Event) -> Json | None:
         match event:
             case Thought(text):
-                return {"reasoning_content": text}
+                return self._thinking(text)
             case Answer(text):
                 return {"content": text}
             case CallStart(call_id, name):
@@ -90,6 +93,9 @@ class ChatWriter(ChoicesWriter):
                 return {}
         return None
 
+    def _thinking(self, text: str) -> Json:
+        return {"reasoning_content": text, self.run.thinking_field: text}
+
     def _without_text(self, index: int, event: Progress | Outcome) -> bytes:
         if isinstance(event, Outcome):
             return self.chunk(index, {"delta": {}}, event)
@@ -99,10 +105,9 @@ class ChatWriter(ChoicesWriter):
     def _text_chunk(self, index: int, event: Thought | Answer) -> bytes:
         """All of the chunk but its text is the same for each token, so it is encoded once."""
         if (frame := self._text_frames.get((index, type(event)))) is None:
-            empty = self.chunk(index, {"delta": self._delta(index, type(event)(""))})
-            before, _, after = empty.rpartition(b'""')
-            frame = self._text_frames[index, type(event)] = before, after
-        return frame[0] + orjson.dumps(event.text) + frame[1]
+            empty = self.chunk(index, {"delta": self._delta(index, type(event)(_BLANK))})
+            frame = self._text_frames[index, type(event)] = empty.split(orjson.dumps(_BLANK))
+        return orjson.dumps(event.text).join(frame)
 
     def _logprobs(self, entries: list[Json]) -> Json:
         if self._alternatives == 0:

@@ -22,6 +22,7 @@ class Writer(ABC):
     """Writes one response, either as a stream or whole."""
 
     id_prefix: str
+    stream_type = "text/event-stream"
 
     def __init__(self) -> None:
         self.id = self.id_prefix + secrets.token_hex(16)

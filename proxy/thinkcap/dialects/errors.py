@@ -105,3 +105,7 @@ def anthropic_error(failure: Failure) -> Json:
     kinds = _OPENAI_TYPES | {413: "request_too_large", 503: "overloaded_error"}
     kind = kinds.get(failure.status, "api_error")
     return {"type": "error", "error": {"type": kind, "message": str(failure), "code": failure.code}}
+
+
+def ollama_error(failure: Failure) -> Json:
+    return {"error": str(failure)}

@@ -24,7 +24,8 @@ MOST_FIELDS = 1_000
 MOST_TEXT_BYTES = 8 << 20
 MOST_ARGUMENT_CHARACTERS = 2 << 20
 MOST_SAMPLING_BYTES = 2 << 20
-_MEDIA_START = re.compile(rb'"data(?::|" ?: ?")')
+# Ollama's images are bare base64, and these are the beginnings of PNG, JPEG, GIF and WebP.
+_MEDIA_START = re.compile(rb'"(?:data(?::|" ?: ?")|iVBORw0K|/9j/|R0lGOD|UklGR)')
 _MOST_MEDIA = 10_000
 
 
@@ -84,7 +85,7 @@ def is_too_deep(value: Json) -> bool:
 
 
 def _media_bytes(data: bytes) -> int:
-    """Those of data URLs and `data` members in plain ASCII, which are cheap to parse and hold."""
+    """Those of images and `data` members in plain ASCII, which are cheap to parse and hold."""
     total = end = 0
     for _ in range(_MOST_MEDIA):
         if not (start := _MEDIA_START.search(data, end)):

@@ -14,9 +14,15 @@ from thinkcap.model.markers import Markers
 from thinkcap.model.prompt.branch_points import BranchPoints
 from thinkcap.model.prompt.guard import Guard, fragments
 from thinkcap.model.script import Insert, Script
+from thinkcap_backends.leg import Leg
 from thinkcap_backends.protocol import Chat, Engine, ModelCard
 
 _WRAP_UPS_KEPT = 64
+_OPENER_TOKENS = 8
+_WORTH_A_THOUGHT = Chat(
+    [{"role": "user", "content": "How many primes are there between 1000 and 1200?"}],
+    variables={"enable_thinking": True},
+)
 
 log = structlog.get_logger()
 
@@ -24,10 +30,10 @@ log = structlog.get_logger()
 class Profile:
     """All that turns need to know of one model."""
 
-    def __init__(self, card: ModelCard, traits: Traits) -> None:
+    def __init__(self, card: ModelCard, traits: Traits, *, hides_markers: bool = False) -> None:
         vocabulary, family, syntax = card.vocabulary, traits.family, traits.syntax
         control = {vocabulary.special[token] for token in vocabulary.control}
-        unseen = control if card.mode == "text" and not card.shows_control else ()
+        self.hides_markers = hides_markers
         self.warning: str | None = None
         """Why a budget cannot be enforced."""
         if family is None:
@@ -35,7 +41,7 @@ class Profile:
                 "no budget is enforced, because the model's template shows no thinking; "
                 "if it does think, pass --family"
             )
-        elif any(token in marker for token in unseen for marker in family.markers[:2]):
+        elif hides_markers:
             self.warning = (
                 "no budget is enforced, because this server's text leaves out the model's "
                 "markers; use llama-server or --model"
@@ -67,7 +73,8 @@ class Profile:
 
         render = None if card.jinja else on_the_engine
         traits = await asyncio.to_thread(detect, card.template, card.vocabulary.special_ids, render)
-        profile = cls(card, replace(traits, family=family, thinks=True) if family else traits)
+        traits = replace(traits, family=family, thinks=True) if family else traits
+        profile = cls(card, traits, hides_markers=await _hides_markers(engine, traits.family))
         if profile.family:
             profile.script = await Script.write(
                 profile.family, lambda text: engine.tokenize([text], continues=True)
@@ -120,6 +127,26 @@ class Profile:
         wanted = EFFORTS.index(effort)
         nearest = min(self.traits.efforts, key=lambda level: abs(EFFORTS.index(level) - wanted))
         return dict.fromkeys(self.traits.effort_variables, nearest)
+
+
+async def _hides_markers(engine: Engine, family: Family | None) -> bool:
+    """A server that gives only text may leave control tokens out. The model's opener shows that."""
+    vocabulary = engine.card.vocabulary
+    if engine.card.mode != "text" or family is None:
+        return False
+    markers = family.start_marker + family.end_marker
+    control = [
+        text for token in vocabulary.control if (text := vocabulary.special[token]) in markers
+    ]
+    if not control:
+        return False
+    prompt = await engine.render(_WORTH_A_THOUGHT)
+    if prompt.rstrip().endswith(family.start_marker):
+        prompt = prompt.rpartition(family.start_marker)[0]
+    leg = Leg(await engine.tokenize([prompt]), _OPENER_TOKENS, sampling={"temperature": 0})
+    async with engine.seat(leg.ids) as seat:
+        begun = vocabulary.text([token async for made in seat.generate(leg) for token in made.ids])
+    return not any(text in begun for text in control)
 
 
 class Profiles:

@@ -74,7 +74,7 @@ class NativeTurn:
     async def run(self, lease: Lease) -> Outcome:
         """The turn waits in the pool's queue, and may end up on another engine."""
         setup, engine = self._setup, self._engine
-        request, seconds = setup.request, setup.terms.deadline
+        seconds = setup.terms.deadline
         chat = await self._guarded()
         rendered = await render(engine, chat)
         prompt_tokens = len(await engine.tokenize([rendered.text]))
@@ -95,7 +95,7 @@ class NativeTurn:
         if limits.grace or limits.floor or (deadline and not self._route.can_cut):
             self._outcome.warning = "grace, min_tokens or the deadline could not be handed on"
         self._outcome.why_no_probes = None if setup.terms.confidence is None else _NO_PROBES
-        warnings = [*request.warnings, setup.unhonoured, rendered.warning, self._outcome.warning]
+        warnings = [setup.warning, rendered.warning, self._outcome.warning]
         self._outcome.warning = "; ".join(filter(None, warnings)) or None
         return self._outcome
 

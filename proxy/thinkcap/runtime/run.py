@@ -40,6 +40,7 @@ class Run:
     owner: str = ""
     model: str = ""
     build: str | None = None
+    thinking_field: str = field(default="reasoning_content", kw_only=True)
     prompt_tokens: int = 0
     started: float = field(default_factory=time.monotonic)
     turn: Steerable | None = None

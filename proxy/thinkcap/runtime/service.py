@@ -15,6 +15,7 @@ from thinkcap.model.prompt.build import Prompt, Prompts
 from thinkcap.model.prompt.history import MEDIA, fitted
 from thinkcap.model.prompt.media import with_usable_media
 from thinkcap.model.prompt.memory import Memory
+from thinkcap.model.prompt.truncation import truncated
 from thinkcap.policies.exits.audit import Audit
 from thinkcap.runtime.driver import Driver
 from thinkcap.runtime.joiners import JoinerFilter
@@ -101,7 +102,8 @@ class Service:
     async def _respond(self, request: Request, run: Run, validation: Validation) -> Outcome:
         of = partial(Conversation.of, request.owner, request.messages)
         conversation = request.once("conversation", of) if request.messages else None
-        async with self.pool.lease(request.model, conversation, self.party(request.owner)) as lease:
+        party = self.party(request.owner)
+        async with self.pool.lease(request.model, conversation, party, request.load) as lease:
             run.lease = lease
             while True:
                 try:
@@ -116,7 +118,7 @@ class Service:
     ) -> Outcome:
         setup = await self.setup(request, lease.engine)
         run.model, run.build = lease.engine.card.name, lease.engine.card.build
-        run.terms = setup.terms
+        run.terms, run.thinking_field = setup.terms, lease.engine.card.thinking_field
         if cause := self._why_native(setup):
             return await self._natively(setup, lease, cause, run, validation.emit)
         return await self._over_ids(setup, lease, run, validation)
@@ -125,6 +127,8 @@ class Service:
         request = setup.request
         if self.settings.mode == "native" and request.prompt is None:
             return "--mode native"
+        if setup.profile.hides_markers and setup.engine.chat_route and request.prompt is None:
+            return "a model whose markers the server hides"
         if request.tools and request.tool_choice != "none" and not setup.profile.traits.syntax:
             return "this model's tool-call syntax"
         return request.needs_native
@@ -149,7 +153,7 @@ class Service:
         request, prompts = setup.request, self.prompts(setup)
         earlier = run.resumes if run.resumes and run.resumes.fits(setup.engine.card) else None
         with request.once("siblings", Siblings).preparing():
-            prompt = earlier.prompt if earlier else await prompts.build(request, setup.variables)
+            prompt = earlier.prompt if earlier else await _prompt(setup, prompts)
             run.prompt_tokens = len(prompt.ids)
             if prompt.warning:
                 warnings = (*request.warnings, prompt.warning)
@@ -181,6 +185,13 @@ class Service:
             await driver.run_again(brief)
         prompts.remember(prompt, turn.ids[len(prompt.ids) :])
         return replace(_outcome(setup, turn, driver.ledger), remakes=remakes)
+
+
+async def _prompt(setup: Setup, prompts: Prompts) -> Prompt:
+    build = partial(prompts.build, variables=setup.variables)
+    if setup.request.truncates:
+        return await truncated(setup.request, setup.engine.card.context, build)
+    return await build(setup.request)
 
 
 def _driver(

@@ -87,7 +87,9 @@ class Setup:
     def limits(self, prompt_tokens: int) -> Limits:
         card, terms = self.engine.card, self.terms
         room = card.context - prompt_tokens
-        max_tokens = min(self.request.max_tokens or card.max_tokens or room, room)
+        max_tokens = min(
+            self.request.max_tokens or card.max_tokens or room, card.ceiling or room, room
+        )
         return Limits(max_tokens, terms.budget, terms.grace, terms.floor)
 
     async def compile(self) -> None:

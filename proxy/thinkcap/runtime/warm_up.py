@@ -1,7 +1,6 @@
 """A request for no tokens, which only has the engine read its prompt into the cache."""
 
 from contextlib import aclosing
-from dataclasses import replace
 
 from thinkcap.core.events import Outcome
 from thinkcap.model.prompt.build import Prompt
@@ -24,8 +23,8 @@ async def warm_up(setup: Setup, prompt: Prompt, lease: Lease) -> Outcome:
         opens=True,
         final=True,
         branch_points=setup.profile.branch_points.find(ids),
+        media=prompt.media,
     )
-    leg = replace(leg, media=prompt.media)
     async with lease.seat(ids) as seat, aclosing(seat.generate(leg)) as stream:
         async for _ in stream:
             pass

@@ -16,17 +16,20 @@ from thinkcap.dialects.wire import MOST_BYTES, Wire, validate
 from thinkcap.observe.activity import Activity
 from thinkcap.observe.metrics import Metrics
 from thinkcap.runtime.service import Service
-from thinkcap.server import page
+from thinkcap.server import ollama_api, page
 from thinkcap.server.access import Access
 from thinkcap.server.bodies import Bodies
 from thinkcap.server.dashboard import Dashboard
 from thinkcap.server.exchange import json_response
 from thinkcap.server.gate import Gate
 from thinkcap.server.models import listing
+from thinkcap.server.ollama_api import OllamaApi
 from thinkcap.server.orders import Dialect, Orders
 from thinkcap.server.passthrough import Passthrough, is_web_ui
 from thinkcap.server.state import State
 from thinkcap_backends.errors import EngineLost, NotFound, UnknownModel
+from thinkcap_backends.leg import Json
+from thinkcap_backends.pool.queue import Party
 
 _DIALECTS: dict[str, Dialect] = {
     "/v1/chat/completions": chat.read,
@@ -69,6 +72,9 @@ class App:
         self._orders = Orders(
             service, self.activity, self._access, self._bodies, state, self._refuse_if_closing
         )
+        self._ollama = OllamaApi(
+            service, self._orders, self._bodies, self._passthrough, self._party
+        )
 
     def reload(self, settings: Settings) -> None:
         self._service.reload(settings)
@@ -93,6 +99,7 @@ class App:
                 *(web.post(path, partial(orders.generate, d)) for path, d in _DIALECTS.items()),
                 *(web.post(path, partial(orders.count, d)) for path, d in _COUNTERS.items()),
                 *orders.routes,
+                *self._ollama.routes,
                 web.post("/v1/chat/completions/control", self._control),
                 *(web.get(path, self._models) for path in ("/v1/models", "/models")),
                 web.get("/v1/models/{name:.+}", self._model),
@@ -121,21 +128,21 @@ class App:
         cause = "its thinking cannot be ended now" if runs else "no active completion for this id"
         return json_response({"success": False, "message": cause})
 
-    async def _models(self, http: web.Request) -> web.StreamResponse:
-        first, *others = self._pool.members
-        if first.http and not others and not self._service.settings.presets:
-            return await self._passthrough.forward(http)
-        if not self._pool.models:
+    async def _models(self, http: web.Request) -> web.Response:
+        (first, *others), settings = self._pool.members, self._service.settings
+        reply: Json = {"object": "list", "data": self._pool.models}
+        if first.http and not others and not settings.presets:  # It may have more to say.
+            reply = await first.http.json(http.rel_url.raw_path_qs, pooled=False)
+        elif not self._pool.models:
             raise EngineLost(first.problem or "no upstream lists a model")
-        return json_response(
-            {"object": "list", "data": listing(self._pool, self._service.settings)}
-        )
+        return json_response(reply | {"data": listing(reply["data"] or [], self._pool, settings)})
 
     async def _model(self, http: web.Request) -> web.Response:
         name, models = http.match_info["name"], self._pool.models
-        found = [m for m in listing(self._pool, self._service.settings) if m["id"] == name]
+        listed = listing(models, self._pool, self._service.settings)
+        found = [model for model in listed if model["id"] == name]
         if len(models) == 1:
-            found += models
+            found += listed
         if not found:
             raise UnknownModel(f"there is no model {name!r}", param="model")
         return json_response(found[0])
@@ -161,13 +168,12 @@ class App:
         return json_response(self._dashboard.state(http) | {"closing": self.closing})
 
     async def _other(self, http: web.Request) -> web.StreamResponse:
-        if http.path in _DIALECTS or http.path in _COUNTERS:
+        if http.path in {*_DIALECTS, *_COUNTERS, *ollama_api.DIALECTS}:
             raise WrongMethod(f"{http.path} takes POST, not {http.method}")
         if not self._passthrough.is_open(http) and (meant := _route_meant_by(http.path)):
             raise NotFound(f"there is no route {http.path}; for {meant}, check the base URL")
         self._refuse_if_closing()
-        sender = self._sender(http)
-        party, apart = self._service.party(sender), bool(self._access.cache_scope(sender))
+        party, apart = self._party(http), bool(self._access.cache_scope(self._sender(http)))
         return await self._passthrough.handle(self._for_the_real_model(http), party, apart=apart)
 
     def _for_the_real_model(self, http: web.Request) -> web.Request:
@@ -177,6 +183,9 @@ class App:
         if preset is None or not preset.model or http.can_read_body:
             return http
         return http.clone(rel_url=http.rel_url.update_query(model=preset.model))
+
+    def _party(self, http: web.Request) -> Party:
+        return self._service.party(self._sender(http))
 
     def _sender(self, http: web.Request) -> str:
         """The web UI's files are asked for without a key."""
@@ -189,5 +198,6 @@ class App:
 
 def _route_meant_by(path: str) -> str | None:
     """The route that a client means if its base URL has a slash or a `/v1` too many or few."""
-    route = "/".join(["/v1", *(part for part in path.split("/") if part not in ("", "v1"))])
-    return route if route in (*_DIALECTS, *_COUNTERS, "/v1/models") else None
+    bare = "".join(f"/{part}" for part in path.split("/") if part not in ("", "v1"))
+    known = (*_DIALECTS, *_COUNTERS, *ollama_api.DIALECTS, "/v1/models", "/api/tags")
+    return next((route for route in (f"/v1{bare}", bare) if route in known), None)

@@ -18,17 +18,17 @@ from thinkcap.server.outlet import Outlet, StreamOutlet
 from thinkcap_backends.errors import Bug, Failure
 
 PING_SECONDS = 8.0
-STREAM_HEADERS = {
-    "Content-Type": "text/event-stream",
-    "Cache-Control": "no-cache, no-transform",
-    "X-Accel-Buffering": "no",
-}
+UNBUFFERED = {"Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no"}
 
 log = structlog.get_logger()
 
 
 def json_response(body: object, status: int = 200) -> web.Response:
     return web.Response(body=orjson.dumps(body), status=status, content_type="application/json")
+
+
+def stream_response(content_type: str) -> web.StreamResponse:
+    return web.StreamResponse(headers={"Content-Type": content_type, **UNBUFFERED})
 
 
 class Exchange:
@@ -118,7 +118,7 @@ class Exchange:
     async def _stream(self, http: web.Request, outlet: StreamOutlet) -> web.StreamResponse:
         self.start(outlet)
         opening = await self.opening(outlet)
-        response = web.StreamResponse(headers=STREAM_HEADERS)
+        response = stream_response(self.order.writer.stream_type)
         await response.prepare(http)
         await response.write(opening)
         outlet.connect(http.transport, response)

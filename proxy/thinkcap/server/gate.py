@@ -7,7 +7,13 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from thinkcap.dialects.errors import TooSlow, WrongMethod, anthropic_error, openai_error
+from thinkcap.dialects.errors import (
+    TooSlow,
+    WrongMethod,
+    anthropic_error,
+    ollama_error,
+    openai_error,
+)
 from thinkcap.observe.activity import Activity
 from thinkcap.observe.metrics import Metrics
 from thinkcap.server.access import Access
@@ -23,6 +29,7 @@ _PUBLIC = (*_PROBES, "/thinkcap", "/thinkcap/")  # The page holds no data, and a
 _USABLE_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
 _RETRY_AFTER_SECONDS = "5"
 _HUNG_UP = 499
+_ERROR_SHAPES = {"/v1/messages": anthropic_error, "/api/": ollama_error}
 
 log = structlog.get_logger()
 
@@ -104,7 +111,8 @@ def _preflight(http: web.Request) -> web.Response:
 
 
 def _refusal(http: web.Request, failure: Failure) -> web.Response:
-    shape = anthropic_error if http.path.startswith("/v1/messages") else openai_error
+    shapes = (its for prefix, its in _ERROR_SHAPES.items() if http.path.startswith(prefix))
+    shape = next(shapes, openai_error)
     response = json_response(shape(failure), failure.status)
     if failure.status in (429, 503):
         response.headers["Retry-After"] = _RETRY_AFTER_SECONDS

@@ -6,10 +6,32 @@ from thinkcap_backends.errors import SetupError
 from thinkcap_backends.leg import Json
 from thinkcap_backends.pool.pool import Pool
 
+# Clients disagree on where to look.
+_CONTEXT_NAMES = (
+    *("context_length", "context_window", "max_context_length"),
+    *("max_model_len", "max_input_tokens"),
+)
 
-def listing(pool: Pool, settings: Settings) -> list[Json]:
+
+def listing(models: list[Json], pool: Pool, settings: Settings) -> list[Json]:
+    def described(model: Json) -> Json:
+        context = context_of(model["id"], pool)
+        return model | {name: model.get(name) or context for name in _CONTEXT_NAMES if context}
+
+    return with_presets(list(map(described, models)), settings)
+
+
+def context_of(name: str, pool: Pool) -> int | None:
+    """The most that one turn can count on."""
+    contexts = (
+        member.only_engine.card.context if member.only_engine else member.contexts.get(name)
+        for member in pool.offering(name)
+    )
+    return min(filter(None, contexts), default=None)
+
+
+def with_presets(models: list[Json], settings: Settings) -> list[Json]:
     """A preset is described as its model is, because clients look there for the context."""
-    models = pool.models
     listed = {model["id"]: model for model in models}
     for name, preset in settings.presets.items():
         named = (m for m in models if preset.model in (m["id"], *m.get("aliases", ())))

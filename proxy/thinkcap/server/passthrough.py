@@ -13,21 +13,23 @@ from aiohttp import web
 from thinkcap.dialects.errors import Forbidden
 from thinkcap.server.bodies import Bodies
 from thinkcap.server.cache_counts import without_cache_counts, without_progress
-from thinkcap.server.exchange import STREAM_HEADERS, json_response
+from thinkcap.server.exchange import UNBUFFERED, json_response
 from thinkcap_backends.engines.embedded.options import FOR_SEVERAL_MODELS
 from thinkcap_backends.errors import EngineLost, NotFound, Rejected
 from thinkcap_backends.net.http import Relayed
 from thinkcap_backends.pool.pool import Pool
 from thinkcap_backends.pool.queue import Party
 
+NO_EMBEDDINGS = f"the embedded engine neither embeds nor reranks: {FOR_SEVERAL_MODELS}"
 _EMBEDDINGS = re.compile(r"/(v1/)?(embeddings?|rerank|reranking)")
 _GENERATE = re.compile(r"/(completions?|infill)")
 _USE_A_SLOT = re.compile(f"{_GENERATE.pattern}|{_EMBEDDINGS.pattern}")
 _OTHER_POSTS = re.compile(r"/(tokenize|detokenize|apply-template)")
-# llama-server's routes that would work if they were opened.
+# Routes of llama-server and Ollama that would work if they were opened.
 _CLOSED = re.compile(
     r"/(props|tools|cors-proxy|lora-adapters|slots(/\w+)?|models(/(load|unload|sse))?|tts"
-    r"|v1/systemone|(v1/)?audio/(speech|transcriptions))"
+    r"|v1/systemone|(v1/)?audio/(speech|transcriptions)"
+    r"|api/(pull|push|create|copy|delete|blobs/.+))"
 )
 _WEB_UI = re.compile(r"/(_app/[\w/.-]+|[\w.-]+\.(html|js|css|svg|png|ico|json|webmanifest))?")
 _PLAIN_PATH = re.compile(r"/|(/[\w-][\w.:-]*)+", re.ASCII)  # This rules out `..` as a part.
@@ -59,7 +61,8 @@ class Passthrough:
             return _with_no_upstream(http.path)
         if not self.is_open(http):
             raise Forbidden(f"{http.method} {http.path} is not open; {_advice(http.path)}")
-        return await self.forward(http, party, apart=apart)
+        body = await self._bodies.read(http)
+        return await self.forward(http, body, party, apart=apart)
 
     def is_open(self, http: web.Request) -> bool:
         path = http.path
@@ -72,9 +75,8 @@ class Passthrough:
         return is_web_ui(http) or (http.method, path) == ("GET", "/props")
 
     async def forward(
-        self, http: web.Request, party: Party | None = None, *, apart: bool = False
+        self, http: web.Request, body: bytes, party: Party, *, apart: bool = False
     ) -> web.StreamResponse:
-        body = await self._bodies.read(http)
         if apart := apart and bool(_GENERATE.fullmatch(http.path)):
             body = await self._bodies.parse(body, without_progress)
         task = asyncio.current_task()
@@ -100,7 +102,7 @@ class Passthrough:
             return found[1].decode(errors="replace") if found else None
 
     async def _send(
-        self, http: web.Request, body: bytes, party: Party | None, held: AsyncExitStack
+        self, http: web.Request, body: bytes, party: Party, held: AsyncExitStack
     ) -> Relayed:
         model = http.query.get("model")
         if self._pool.has_a_choice:
@@ -118,12 +120,11 @@ class Passthrough:
 
 
 def _with_no_upstream(path: str) -> web.Response:
-    if (
-        path == "/"
-    ):  # The address is relative, so that it also holds under a reverse proxy's prefix.
+    if path == "/":
+        # The address is relative, so that it also holds under a reverse proxy's prefix.
         return web.Response(status=302, headers={"Location": "thinkcap"})
     if _EMBEDDINGS.fullmatch(path):
-        raise NotFound(f"the embedded engine neither embeds nor reranks: {FOR_SEVERAL_MODELS}")
+        raise NotFound(NO_EMBEDDINGS)
     raise NotFound(f"there is no route {path}; the dashboard is at /thinkcap")
 
 
@@ -143,8 +144,8 @@ async def _props(reply: Relayed) -> web.Response:
 
 async def _copy(reply: Relayed, http: web.Request) -> web.StreamResponse:
     headers = {name: reply.headers[name] for name in _RESPONSE_HEADERS if name in reply.headers}
-    if headers.get("Content-Type", "").startswith(STREAM_HEADERS["Content-Type"]):
-        headers |= STREAM_HEADERS
+    if headers.get("Content-Type", "").startswith(("text/event-stream", "application/x-ndjson")):
+        headers |= UNBUFFERED
     response = web.StreamResponse(status=reply.status, headers=headers)
     await response.prepare(http)
     transport = http.transport

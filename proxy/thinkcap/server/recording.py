@@ -10,7 +10,7 @@ from aiohttp import web
 
 from thinkcap.core.events import Event
 from thinkcap.dialects.dialect import Order
-from thinkcap.server.exchange import STREAM_HEADERS, Exchange
+from thinkcap.server.exchange import Exchange, stream_response
 from thinkcap.server.outlet import StreamOutlet
 from thinkcap.store.store import Keepsake
 from thinkcap.store.tape import Tape
@@ -57,6 +57,7 @@ class Recording(Keepsake):
         self.started_at, self.completed_at = int(time.time()), 0
         self.on_growth: Callable[[], None] = lambda: None
         self.on_end: list[Callable[[], None]] = []
+        self._stream_type = exchange.order.writer.stream_type
         self._refusal: Failure | None = None
         self._opened = asyncio.Event()
         outlet = _TapeOutlet(exchange.order, self.tape, lambda: self.on_growth())
@@ -96,7 +97,7 @@ class Recording(Keepsake):
             self._outlet.send(self._outlet.take())
 
     async def play(self, http: web.Request, offset: int) -> web.StreamResponse:
-        response = web.StreamResponse(headers=STREAM_HEADERS)
+        response = stream_response(self._stream_type)
         await response.prepare(http)
         self.catch_up()
         try:

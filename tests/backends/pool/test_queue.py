@@ -14,8 +14,10 @@ from thinkcap_backends.engines.llama_server.traffic import SeatState, Traffic
 from thinkcap_backends.leg import Leg
 from thinkcap_backends.pool import residents
 from thinkcap_backends.pool.queue import Option, Place, Queue
-from thinkcap_backends.pool.residents import Residents
+from thinkcap_backends.pool.residents import Resident, Residents
 from thinkcap_backends.slots import Slots
+
+A, B = Resident("a"), Resident("b")
 
 
 class Desk:
@@ -87,18 +89,26 @@ async def test_every_slot_admits_a_turn_and_a_direct_wait_is_served():
 
 def test_a_loaded_model_takes_turns_until_another_has_waited_long_enough(monkeypatch):
     router = Residents()
-    router.enter("a")
-    assert (router.admits("b", 1), router.admits("b", 2)) == (False, True)
-    with router.awaiting("b"):
-        assert router.admits("a", 1)
+    router.enter(A)
+    assert (router.admits(B, 1), router.admits(B, 2)) == (False, True)
+    with router.awaiting(B):
+        assert router.admits(A, 1)
         monkeypatch.setattr(residents, "COURTESY_SECONDS", 0)
-        assert (router.admits("a", 1), router.admits("a", 2)) == (False, True)
-    assert router.admits("a", 1)
-    router.enter("a")
-    router.leave("a")
-    assert not router.admits("b", 1)
-    router.leave("a")
-    assert router.admits("b", 1)
+        assert (router.admits(A, 1), router.admits(A, 2)) == (False, True)
+    assert router.admits(A, 1)
+    router.enter(A)
+    router.leave(A)
+    assert not router.admits(B, 1)
+    router.leave(A)
+    assert router.admits(B, 1)
+
+
+def test_a_model_in_use_is_not_loaded_again_under_other_options():
+    router, larger = Residents(), Resident("a", (("num_ctx", 9),))
+    router.enter(B)
+    assert router.admits(larger, 1, loaded={"a", "b"})
+    router.enter(A)
+    assert not router.admits(larger, 1, loaded={"a", "b"})
 
 
 def legs(limit, used, *, hurried=None, lasting=False):

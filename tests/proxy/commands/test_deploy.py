@@ -111,3 +111,10 @@ def test_the_files_use_only_settings_that_exist():
     texts = "".join(path.read_text() for path in DEPLOY.rglob("*") if path.is_file())
     used = {name.lower() for name in re.findall(r"THINKCAP_(\w+)", texts)}
     assert {"upstream", "host"} <= used <= Settings.model_fields.keys()
+
+
+def test_a_tokenizer_from_the_hub_has_a_folder_that_can_be_written():
+    image = (DEPLOY / "Dockerfile").read_text()
+    assert re.search(r"ENV HF_HOME=(/\w+)/", image)[1] == re.search(r"VOLUME (\S+)", image)[1]
+    unit = (DEPLOY / "systemd/thinkcap.service").read_text()
+    assert f"XDG_CACHE_HOME=%C/{re.search(r'CacheDirectory=(.+)', unit)[1]}" in unit

@@ -22,7 +22,6 @@ class EmbeddedEngine(Engine):
 
     why_no_probes = None
     takes_a_cache_salt = True
-    media_as = "ids"
 
     def __init__(self, options: EmbeddedOptions, child: Child, hello: Json) -> None:
         super().__init__(_card(options, hello), options.slots)

@@ -20,8 +20,8 @@ class Projector:
             mtmd: Any = import_module("llama_cpp.mtmd_cpp")
         except (OSError, RuntimeError) as error:
             raise SetupError(
-                "llama-cpp-python was built without mtmd, which a projector needs: install it again "
-                "without -DLLAVA_BUILD=OFF, or pass --mmproj none"
+                "llama-cpp-python was built without mtmd, which a projector needs: install it "
+                "again without -DLLAVA_BUILD=OFF, or pass --mmproj none"
             ) from error
         self._mtmd = mtmd
         mtmd.mtmd_helper_log_set(log, None)

@@ -50,7 +50,6 @@ async def connect(client: Client, props: Json, listing: Json, shared_context: bo
     engine = LlamaServer(client, card, slots, pieces, has_control, drain, habits)
     if card.senses and await _has_route(client, COUNTING_ROUTE):  # An old build cannot count media.
         engine.projector = Projector(client, vocabulary, props["media_marker"])
-        engine.media_as = "text"
     await engine.learn_its_context(shared_context)
     for advice in engine.advice:
         log.warning(advice, backend=client.http.url)

@@ -46,6 +46,8 @@ _BLIND_WAIT_SECONDS = 0.25
 class LlamaServer(Engine):
     """A model on llama-server, driven over token ids."""
 
+    retokenizes_media = True
+
     def __init__(
         self,
         client: Client,
@@ -132,9 +134,8 @@ class LlamaServer(Engine):
             self._cues[key] = cue if forced or has_one_spelling(cue, self._pieces) else None
         return self._cues[key]
 
-    async def measure(self, medium: Medium) -> int:
-        assert self.projector
-        return await self.projector.measure(medium)
+    async def measure(self, medium: Medium) -> int | None:
+        return await self.projector.measure(medium) if self.projector else None
 
     def admits(self, tokens: int) -> bool:
         return self.slots.has_room and self.cells.admit(tokens)

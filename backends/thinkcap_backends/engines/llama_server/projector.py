@@ -8,13 +8,13 @@ import re
 from collections.abc import Sequence
 
 from thinkcap_backends.engines.llama_server.client import Client
+from thinkcap_backends.engines.text_mode import WORD_JOINER
 from thinkcap_backends.errors import EngineError, Rejected
 from thinkcap_backends.leg import Json
 from thinkcap_backends.media import Medium, Placed, around, between
 from thinkcap_backends.text.vocabulary import Vocabulary
 
 COUNTING_ROUTE = "/v1/chat/completions/input_tokens"
-_JOINER = "\u2060"
 
 
 class Projector:
@@ -46,9 +46,8 @@ class Projector:
         return self._spell(ids[len(self._vocabulary.prefix) :])
 
     def prompt(self, ids: Sequence[int], media: Sequence[Placed]) -> Json:
-        if split := around(
-            media, len(ids)
-        ):  # Only a primer ends there, and any ids will do for it.
+        # Only a primer ends inside a medium, and any ids will do for that.
+        if split := around(media, len(ids)):
             ids = [*ids[: split.start], *[min(self._vocabulary.ends)] * (len(ids) - split.start)]
         whole = [each for each in media if each.end <= len(ids)]
         first, *rest = between(ids, whole)
@@ -61,4 +60,4 @@ class Projector:
     def _spell(self, ids: Sequence[int]) -> str:
         """The server would pad a text a second time, and take a quoted marker for a medium."""
         text = self._padding.sub(r"\1", self._vocabulary.text(ids))
-        return text.replace(self._marker, self._marker[0] + _JOINER + self._marker[1:])
+        return text.replace(self._marker, self._marker[0] + WORD_JOINER + self._marker[1:])

@@ -1,9 +1,9 @@
-"""Ollama's own chat route, for images. It has no budget, but can leave the thinking out."""
+"""Ollama's own chat route. It has no budget, but can leave the thinking out."""
 
 import json
 import secrets
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Callable
+from contextlib import AbstractAsyncContextManager, aclosing
 from dataclasses import dataclass
 
 from thinkcap_backends.chat_route import HandedOn
@@ -11,7 +11,6 @@ from thinkcap_backends.engines.ollama.client import OllamaClient
 from thinkcap_backends.errors import Rejected
 from thinkcap_backends.leg import Json
 from thinkcap_backends.protocol import Chat
-from thinkcap_backends.slots import Slots
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,7 @@ class OllamaChat:
     """Uses `/api/chat`, because the route in OpenAI's format cannot be told not to truncate."""
 
     client: OllamaClient
-    slots: Slots
+    visit: Callable[[], AbstractAsyncContextManager[object]]
     can_cut = False
 
     async def stream(self, request: HandedOn, room: int) -> AsyncGenerator[list[Json], None]:
@@ -33,7 +32,7 @@ class OllamaChat:
         if request.schema is not None:
             fields["format"] = request.schema
         own, called = self.client.events("/api/chat", fields, request.sampling, room), False
-        async with self.slots.take(), aclosing(own):
+        async with self.visit(), aclosing(own):
             async for events in own:
                 called = called or any(event["message"].get("tool_calls") for event in events)
                 yield [_chunk(event, called) for event in events]

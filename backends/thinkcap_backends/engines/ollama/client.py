@@ -1,9 +1,11 @@
 """The routes of one model on Ollama."""
 
 import json
+import re
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 from thinkcap_backends.errors import Failure, Rejected, Stalled
@@ -12,8 +14,12 @@ from thinkcap_backends.net.http import SLOWEST_READING, Http
 from thinkcap_backends.protocol import Chat
 from thinkcap_backends.sampling import alternatives
 
-PENALTIES = ("repeat_penalty", "repeat_last_n", "presence_penalty", "frequency_penalty")
-SAMPLING = ("temperature", "top_k", "top_p", "min_p", "seed", *PENALTIES)
+SAMPLING = (
+    *("temperature", "top_k", "top_p", "min_p", "typical_p", "seed"),
+    *("repeat_penalty", "repeat_last_n", "presence_penalty", "frequency_penalty"),
+)
+LEAST_STAY = 30
+"""In seconds. A model has to outlast the pause between two legs."""
 _LEVELS = {"minimal": "low", "low": "low", "medium": "medium"}
 
 
@@ -25,7 +31,7 @@ class OllamaClient:
     model: str
     load_seconds: float
     options: Json = field(default_factory=dict)
-    keep_alive: int | None = None
+    keep_alive: float | None = None
     thinks: bool = False
     has_levels: bool = False
     """Its template takes an effort in place of a switch."""
@@ -52,13 +58,36 @@ class OllamaClient:
                 async for events in stream:
                     yield events
         except Stalled:
-            await self._unload()
+            # A hang-up can leave Ollama's slot taken for good. Only a new runner frees it.
+            await self.keep_for(0)
             raise
 
-    async def _unload(self) -> None:
-        """A hang-up can leave Ollama's slot taken for good. Only a new runner frees it."""
+    async def keep_for(self, seconds: float) -> None:
         with suppress(Failure):
-            await self.http.json("/api/generate", {"model": self.model, "keep_alive": 0})
+            await self.http.json("/api/generate", self._body({}) | {"keep_alive": seconds})
+
+    async def context(self) -> tuple[int, float]:
+        """Only a loaded model shows its context, and for how many seconds it is to be kept."""
+        await self.load()
+        if (runner := await self._runner()) is None:
+            return 0, 0
+        left = datetime.fromisoformat(runner["expires_at"]) - datetime.now(UTC)
+        return runner["context_length"], left.total_seconds()
+
+    async def _runner(self) -> Json | None:
+        """Models with the same weights share one, under the name of whichever was loaded first."""
+        runners = await running(self.http, self.load_seconds)
+        if self.model in runners:
+            return runners[self.model]
+        weights = await self._weights_of(self.model)
+        for other, runner in runners.items():
+            if await self._weights_of(other) == weights:
+                return runner
+        return None
+
+    async def _weights_of(self, name: str) -> list[str]:
+        shown = await self.http.json("/api/show", {"model": name})
+        return re.findall("^FROM .+", shown["modelfile"], re.MULTILINE)
 
     def chat_fields(self, chat: Chat) -> Json:
         fields: Json = {"messages": _messages(chat.messages), "tools": chat.tools}
@@ -75,6 +104,12 @@ class OllamaClient:
         body |= fields
         body["options"] = self.options | fields.get("options", {})
         return body | ({"keep_alive": self.keep_alive} if self.keep_alive else {})
+
+
+async def running(http: Http, load_seconds: float) -> dict[str, Json]:
+    """The loaded models by name. Some versions do not answer while they are loading one."""
+    reply = await http.json("/api/ps", patience=load_seconds, pooled=False)
+    return {model["name"]: model for model in reply["models"]}
 
 
 def _messages(messages: Sequence[Json]) -> list[Json]:

@@ -1,16 +1,41 @@
 """Counts tokens as a model on Ollama would. Ollama has no route for that, but lists the tokens."""
 
+import math
+import re
 from typing import Any
 
 from thinkcap_backends.leg import Json
+from thinkcap_backends.protocol import Chat
+from thinkcap_backends.text.byte_pairs import added_token, byte_pairs
 from thinkcap_backends.text.spelling import TAG
 from thinkcap_backends.text.tokenizer_files import tokenizer_from
 
 _CONTROL, _USER_DEFINED = 3, 4  # These are two of GGUF's types of token.
 # Each model splits words in its own way. Merges seldom cross such a split, so any way comes close.
 _WORDS = r"[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-_BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
-_PLAIN = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized", "special"), False)
+_BYTES_PER_TOKEN = 4
+_MARKER = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
+SAMPLE = Chat(
+    [
+        {"role": "system", "content": "a"},
+        {"role": "user", "content": "b"},
+        {"role": "assistant", "content": "c", "reasoning_content": "d"},
+    ]
+)
+"""A chat whose prompt shows the markers that shape one."""
+
+
+class Estimate:
+    """For a model whose tokens Ollama does not list, such as one that runs on MLX."""
+
+    def __init__(self, sample: str) -> None:
+        """`sample` is the prompt for `SAMPLE`."""
+        self.special: set[str] = set(_MARKER.findall(sample))
+        self.control = {marker for marker in self.special if "|" in marker or "｜" in marker}
+
+    def count(self, text: str) -> int:
+        plain, markers = _MARKER.subn("", text)
+        return markers + math.ceil(len(plain.encode()) / _BYTES_PER_TOKEN)
 
 
 class Counter:
@@ -23,7 +48,7 @@ class Counter:
         whole = {n: kind for n, kind in enumerate(kinds) if kind in (_CONTROL, _USER_DEFINED)}
         self.control = {tokens[n] for n, kind in whole.items() if kind == _CONTROL} - {""}
         self.special = self.control | {tokens[n] for n in whole if TAG.fullmatch(tokens[n])}
-        added = [{"id": n, "content": tokens[n], **_PLAIN} for n in whole if tokens[n]]
+        added = [added_token(n, tokens[n]) for n in whole if tokens[n]]
         self._tokenizer: Any = tokenizer_from(
             {"version": "1.0", "added_tokens": added, **_model(tokens, info)}
         )
@@ -34,16 +59,8 @@ class Counter:
 
 def _model(tokens: list[str], info: Json) -> Json:
     if info.get("tokenizer.ggml.model") == "gpt2":
-        split = {"type": "Split", "pattern": {"Regex": _WORDS}, "behavior": "Isolated"}
-        steps = [split | {"invert": False}, _BYTE_LEVEL | {"use_regex": False}]
-        return {
-            "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps},
-            "model": {
-                "type": "BPE",
-                "vocab": {name: token for token, name in enumerate(tokens)},
-                "merges": info["tokenizer.ggml.merges"],
-            },
-        }
+        ids = {name: token for token, name in enumerate(tokens)}
+        return byte_pairs(ids, info["tokenizer.ggml.merges"], _WORDS)
     # With equal scores this finds the fewest tokens, which is close to what SentencePiece does.
     return {
         "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "\u2581"},

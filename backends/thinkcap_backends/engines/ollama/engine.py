@@ -4,20 +4,33 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
+from copy import copy
+from dataclasses import replace
 from typing import Any
 
 from thinkcap_backends.engines.ollama.chat_route import OllamaChat
-from thinkcap_backends.engines.ollama.client import PENALTIES, SAMPLING, OllamaClient
-from thinkcap_backends.engines.ollama.counter import Counter
+from thinkcap_backends.engines.ollama.client import LEAST_STAY, SAMPLING, OllamaClient
+from thinkcap_backends.engines.ollama.counter import Counter, Estimate
 from thinkcap_backends.engines.ollama.plans import Plan, compile_plan
-from thinkcap_backends.engines.text_mode import BLANK, END, StopWatch, TextEngine, stand_in
+from thinkcap_backends.engines.text_mode import (
+    BLANK,
+    END,
+    WORD_JOINER,
+    StopWatch,
+    TextEngine,
+    stand_in,
+)
 from thinkcap_backends.errors import BrokenStream, ContextExceeded
 from thinkcap_backends.grammar.kinds import Compiled, Constraint
 from thinkcap_backends.leg import Json, Leg, LegReport, Tokens
-from thinkcap_backends.protocol import Chat, ModelCard, Seat
+from thinkcap_backends.media import Medium, between
+from thinkcap_backends.protocol import Chat, Engine, LoadOptions, ModelCard, Seat
 from thinkcap_backends.sampling import beyond
+from thinkcap_backends.text.vocabulary import Vocabulary
 
 _GLANCE = 8  # An opener has no more tokens than this.
+# Ollama itself plans with this figure. Asking for the true one would empty the slot's cache.
+_IMAGE_TOKENS = 768
 _NO_OTHERS: Json = {"top_logprobs": []}
 
 
@@ -25,15 +38,34 @@ class OllamaModel(TextEngine):
     """Ollama renders the prompt with its own template, and we continue that text."""
 
     def __init__(
-        self, client: OllamaClient, card: ModelCard, counter: Counter, slots: int, penalizes: bool
+        self, client: OllamaClient, card: ModelCard, counter: Counter | Estimate, slots: int
     ) -> None:
         super().__init__(card, slots)
         self.client = client
-        self.chat_route = OllamaChat(client, self.slots)
+        self.chat_route = OllamaChat(client, self.visit)
         self._counter = counter
-        self._honoured = {*SAMPLING, "n_probs"}.difference(() if penalizes else PENALTIES)
+        self._cards = {client.options.get("num_ctx"): card}
+        self._short_stay: float | None = None
         longest_first = sorted(counter.special, key=len, reverse=True)
         self._special = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+
+    async def loaded_with(self, options: LoadOptions) -> Engine:
+        engine, stay = copy(self), options.keep_alive  # It shares the slots and the cards.
+        if stay is not None and 0 <= stay < LEAST_STAY:
+            engine._short_stay, stay = stay, LEAST_STAY
+        client = engine.client = replace(
+            self.client,
+            options=self.client.options | dict(options.runner),
+            keep_alive=stay or self.client.keep_alive,
+        )
+        if (asked := client.options.get("num_ctx")) not in self._cards:
+            context, _ = await client.context()
+            self._cards[asked] = replace(self.card, context=context or client.options["num_ctx"])
+        engine.card, engine.chat_route = self._cards[asked], OllamaChat(client, engine.visit)
+        return engine
+
+    async def measure(self, medium: Medium) -> int:
+        return _IMAGE_TOKENS
 
     async def render(self, chat: Chat) -> str:
         return await self.client.render(chat)
@@ -45,12 +77,19 @@ class OllamaModel(TextEngine):
         return compile_plan(constraint)
 
     def unhonoured(self, fields: Mapping[str, Any]) -> list[str]:
-        return beyond(fields, self._honoured)
+        return beyond(fields, [*SAMPLING, "n_probs"])
 
     @asynccontextmanager
     async def seat(self, prompt: Sequence[int]) -> AsyncIterator[Seat]:
-        async with self.slots.take():
+        async with self.visit():
             yield _Seat(self)
+
+    @asynccontextmanager
+    async def visit(self) -> AsyncIterator[None]:
+        async with self.slots.take():
+            yield
+            if self._short_stay is not None:
+                await self.client.keep_for(self._short_stay)
 
     def pieces(self, text: str) -> list[int]:
         """A marker counts only as a piece of its own, and Ollama may send it with other text."""
@@ -68,7 +107,7 @@ class _Seat:
 
     async def generate(self, leg: Leg) -> AsyncGenerator[Tokens, None]:
         model, self._stopping = self._model, False
-        prompt, plan = model.card.vocabulary.text(leg.ids), Plan.read(leg.grammar)
+        prompt, plan = _text_of(leg, model.card.vocabulary), Plan.read(leg.grammar)
         if plan.unless and (opener := await self._opener_wanted(prompt, leg, plan.unless)):
             plan = Plan(opener)
         before, after = model.pieces(plan.before), model.pieces(plan.after)
@@ -113,6 +152,8 @@ class _Seat:
     ) -> AsyncGenerator[Json, None]:
         # Even in raw mode Ollama would take the markers out, unless `think` is off.
         fields = {"prompt": prompt, "raw": True, "think": False, "options": {"num_predict": limit}}
+        if leg.media:
+            fields["images"] = [each.data for each in leg.media]
         if schema is not None:
             fields["format"] = schema
         stream = self._model.client.events("/api/generate", fields, leg.sampling, len(leg.ids))
@@ -120,3 +161,12 @@ class _Seat:
             async for events in stream:
                 for event in events:
                     yield event
+
+
+def _text_of(leg: Leg, vocabulary: Vocabulary) -> str:
+    """Ollama puts each image where the prompt names it, so users' text must not name one."""
+    first, *rest = map(vocabulary.text, between(leg.ids, leg.media))
+    if not rest:
+        return first
+    first, *rest = (text.replace("[img-", f"[{WORD_JOINER}img-") for text in (first, *rest))
+    return first + "".join(f"[img-{number}]{text}" for number, text in enumerate(rest))

@@ -2,22 +2,20 @@
 
 import asyncio
 import hashlib
-import re
+from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 
-from thinkcap_backends.engines.ollama.client import OllamaClient
-from thinkcap_backends.engines.ollama.counter import Counter
+from thinkcap_backends.engines.ollama.client import LEAST_STAY, OllamaClient, running
+from thinkcap_backends.engines.ollama.counter import SAMPLE, Counter, Estimate
 from thinkcap_backends.engines.ollama.engine import OllamaModel
 from thinkcap_backends.engines.server import Server, UpstreamOptions
 from thinkcap_backends.engines.text_mode import vocabulary_of
-from thinkcap_backends.errors import EngineError, NotFound, Rejected
+from thinkcap_backends.errors import EngineError, Failure, NotFound, Rejected
 from thinkcap_backends.leg import Json
 from thinkcap_backends.net.http import Http
 from thinkcap_backends.protocol import Engine, ModelCard
 
-_LEAST_STAY = 30  # In seconds. A model has to outlast the pause between two legs.
-_FIRST_ON_LLAMA_SERVER = (0, 30)  # Since then it has penalties, and hides control tokens.
 # A template is searched for this name, to see whether it takes an effort.
 _TAKES_EFFORT = "{{/* reasoning_effort */}}"
 
@@ -30,21 +28,22 @@ class Ollama(Server):
     def __init__(self, http: Http, options: UpstreamOptions) -> None:
         super().__init__(http, options)
         self.capacity = 1  # Whether a second model fits shows only once it has been loaded.
-        self._version: tuple[int, ...] = ()
         self._digests: dict[str, str] = {}
         self._engines: dict[tuple[str, str], Engine] = {}
         self._learning = asyncio.Lock()
+        self._asking: asyncio.Task[None] | None = None
 
     async def recognize(self) -> bool:
         try:
-            version = (await self.http.json("/api/version"))["version"]
+            (await self.http.json("/api/version"))["version"]
         except (NotFound, EngineError, KeyError, TypeError):
             return False
-        self._version = tuple(int(part) for part in version.split(".")[:2] if part.isdecimal())
         listed = (await self.http.json("/api/tags"))["models"]
         self._digests = {model["name"]: model["digest"] for model in listed}
         self.models = list(map(_listing, listed))
-        self.loaded = frozenset(await self._running())
+        # That question may hang while a model loads, which says nothing of the server's health.
+        if self._asking is None or self._asking.done():
+            self._asking = asyncio.create_task(self._ask_what_is_loaded())
         return True
 
     def forget(self) -> None:
@@ -61,28 +60,14 @@ class Ollama(Server):
                 engine = self._engines[key] = self._engines.get(key) or await self._connect(*key)
         return engine
 
-    async def _running(self) -> dict[str, Json]:
-        return {model["name"]: model for model in (await self.http.json("/api/ps"))["models"]}
-
-    async def _runner_of(self, name: str) -> Json | None:
-        """Models with the same weights share one, under the name of whichever was loaded first."""
-        running = await self._running()
-        if name in running:
-            return running[name]
-        weights = await self._weights_of(name)
-        for other, runner in running.items():
-            if await self._weights_of(other) == weights:
-                return runner
-        return None
-
-    async def _weights_of(self, name: str) -> list[str]:
-        shown = await self.http.json("/api/show", {"model": name})
-        return re.findall("^FROM .+", shown["modelfile"], re.MULTILINE)
+    async def _ask_what_is_loaded(self) -> None:
+        with suppress(Failure):
+            self.loaded = frozenset(await running(self.http, self.options.load_seconds))
 
     async def _connect(self, name: str, digest: str) -> Engine:
         shown = await self.http.json("/api/show", {"model": name, "verbose": True})
         info, able = shown.get("model_info") or {}, shown.get("capabilities", ())
-        if "completion" not in able or not info.get("tokenizer.ggml.tokens"):
+        if "completion" not in able or shown.get("remote_host"):
             raise Rejected(f"{name} is no chat model that runs on {self.http.url}", param="model")
         template, options = shown.get("template", ""), self.options
         client = OllamaClient(
@@ -94,8 +79,12 @@ class Ollama(Server):
             has_levels=".ThinkLevel" in template,
         )
         client, context = await self._load(client)
-        counter = await asyncio.to_thread(Counter, info)
-        on_llama_server = self._version >= _FIRST_ON_LLAMA_SERVER
+        counter: Counter | Estimate
+        if info.get("tokenizer.ggml.tokens"):
+            counter = await asyncio.to_thread(Counter, info)
+        else:
+            counter = Estimate(sample := await client.render(SAMPLE))
+            template += sample
         card = ModelCard(
             name=name,
             fingerprint=hashlib.sha256(digest.encode()).hexdigest(),
@@ -106,23 +95,17 @@ class Ollama(Server):
             mode="text",
             senses=frozenset({"vision"}.intersection(able)),
             jinja=False,
-            shows_control=not on_llama_server,
+            thinking_field="reasoning",
         )
-        return OllamaModel(client, card, counter, options.slots or 1, penalizes=on_llama_server)
+        return OllamaModel(client, card, counter, options.slots or 1)
 
     async def _load(self, client: OllamaClient) -> tuple[OllamaClient, int]:
-        """Only a loaded model shows its context, and how long Ollama means to keep it."""
-        await client.load()
-        running = await self._runner_of(client.model)
-        if running and (client.keep_alive or _seconds_left(running) > _LEAST_STAY):
-            return client, running["context_length"]
+        context, seconds_left = await client.context()
+        if context and (client.keep_alive or seconds_left > LEAST_STAY):
+            return client, context
         if client.keep_alive:
             raise EngineError(f"{self.http.url} does not keep {client.model} loaded")
-        return await self._load(replace(client, keep_alive=_LEAST_STAY))
-
-
-def _seconds_left(running: Json) -> float:
-    return (datetime.fromisoformat(running["expires_at"]) - datetime.now(UTC)).total_seconds()
+        return await self._load(replace(client, keep_alive=LEAST_STAY))
 
 
 def _listing(model: Json) -> Json:

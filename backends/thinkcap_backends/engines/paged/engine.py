@@ -12,15 +12,19 @@ from thinkcap_backends.conversation import Conversation
 from thinkcap_backends.engines.paged import sampling
 from thinkcap_backends.engines.paged.model import ModelFacts
 from thinkcap_backends.engines.paged.routes import Route, Routes
+from thinkcap_backends.errors import EngineError, Rejected
 from thinkcap_backends.grammar.gbnf.compiler import compile_gbnf
 from thinkcap_backends.grammar.gbnf.xgrammar import for_xgrammar
 from thinkcap_backends.grammar.kinds import Compiled, Constraint, Trial
 from thinkcap_backends.leg import Json, Leg, LegReport, Tokens
+from thinkcap_backends.media import Medium, between
 from thinkcap_backends.net.http import SLOWEST_READING, Http
 from thinkcap_backends.protocol import Chat, Engine, ModelCard, Seat
 from thinkcap_backends.sampling import beyond
 
 USUAL_LARGEST_BLOCK = 128
+MOST_SEQUENCES = 1024
+"""For a server that does not tell its limit. It is the largest of vLLM's defaults."""
 _QUICK_CHARACTERS = 2048  # Handing less than this to a thread takes longer than the work.
 _OPENING_TOKENS = 1024
 
@@ -37,6 +41,8 @@ class Layout:
     """The cache keeps only whole blocks of this many tokens."""
     forgetfulness: str | None = None
     """A setting under which the cache does not keep a thought, and its cure."""
+    suspicion: str | None = None
+    """The same, for a setting that does harm only on some versions. A re-read has to show it."""
     notes: tuple[str, ...] = ()
 
 
@@ -66,8 +72,11 @@ class PagedEngine(Engine):
         self.block = layout.block
         self.routes = Routes(layout.ranks)
         self.adapter: str | None = None
+        self.placeholder = model.files.encode(model.template.placeholder)
+        """Stands for an image among a leg's ids, until the server expands it."""
         self.why_no_probes = None
-        if layout.forgetfulness or layout.block > USUAL_LARGEST_BLOCK or model.is_recurrent:
+        forgets = layout.forgetfulness or layout.suspicion or model.is_recurrent
+        if forgets or layout.block > USUAL_LARGEST_BLOCK:
             self.why_no_probes = "this server would read too much again after a probe"
 
     @property
@@ -83,6 +92,21 @@ class PagedEngine(Engine):
 
         quick = sum(map(len, texts)) + len(texts) < _QUICK_CHARACTERS
         return encode() if quick else await asyncio.to_thread(encode)
+
+    async def measure(self, medium: Medium) -> int | None:
+        if medium.is_a_sound or not self.placeholder:
+            return None
+        try:
+            return await self.measure_image(medium)
+        except EngineError as error:
+            raise Rejected(str(error)) from error
+
+    @abstractmethod
+    async def measure_image(self, image: Medium) -> int | None: ...
+
+    def ids_of(self, leg: Leg) -> list[int]:
+        first, *rest = between(leg.ids, leg.media)
+        return [*first, *(token for text in rest for token in (*self.placeholder, *text))]
 
     def compile(self, constraint: Constraint) -> Compiled | None:
         if isinstance(constraint, Trial):  # The server keeps it compiled for the answer.
@@ -173,7 +197,7 @@ class PagedSeat:
 
     def generate(self, leg: Leg) -> AsyncGenerator[Tokens, None]:
         layout, self.stopping = self._engine.layout, False
-        self.report = LegReport(block=layout.block, advice=layout.forgetfulness)
+        self.report = LegReport(block=layout.block, advice=layout.forgetfulness or layout.suspicion)
         # The turn's list grows while the leg runs.
         return self._engine.run(replace(leg, ids=list(leg.ids)), self)
 

@@ -1,7 +1,7 @@
 """Finds a served model's own files, and makes sure that they are the ones that the server uses."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +17,10 @@ _TOKENS_COMPARED = 300
 _HELLO = Chat([{"role": "user", "content": "Hello"}], variables={"enable_thinking": True})
 _SENSES = {"vision": "vision_config", "video": "vision_config", "audio": "audio_config"}
 _ANY_ATTENTION = ("full_attention", "attention", "sliding_attention", "chunked_attention")
+_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+
+Ask = Callable[[str, Json], Awaitable[Json]]
+"""Posts to one of the server's routes."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class ModelFacts:
     source: str
     """The text of the template."""
     fingerprint: str
+    variables: Json = field(default_factory=dict)
+    """The server's own defaults for the template."""
 
     @classmethod
     def load(cls, given: TokenizerFiles, named: str) -> Self:
@@ -61,21 +67,31 @@ class ModelFacts:
         return bool(config.get("sliding_window") and config.get("use_sliding_window", True))
 
     def render(self, chat: Chat) -> str:
-        text = self.template.render(replace(chat, messages=list(map(_text_only, chat.messages))))
+        messages = list(map(_text_only, chat.messages))
+        text = self.template.render(
+            Chat(messages, chat.tools, {**self.variables, **chat.variables})
+        )
         return text.removeprefix(self.vocabulary.text(self.vocabulary.prefix))
 
-    async def verify(self, url: str, ask: Callable[[str, Json], Awaitable[Json]]) -> None:
-        """`ask` posts to one of the server's routes."""
-        vocabulary = self.vocabulary
-        text = "x".join([_SAMPLE, *list(vocabulary.special_ids)[:_TOKENS_COMPARED]])
-        theirs = await ask("/tokenize", {"prompt": text, "add_special_tokens": False})
-        if theirs["tokens"] != self.files.encode(text) or not await self._spells_alike(ask):
+    async def verify(self, url: str, ask: Ask) -> None:
+        if not (await self._tokenizes_alike(ask) and await self._spells_alike(ask)):
             raise SetupError(
                 f"{url} does not use the tokenizer in {self.files.location}: "
                 "pass the served model's own with --tokenizer"
             )
 
-    async def _spells_alike(self, ask: Callable[[str, Json], Awaitable[Json]]) -> bool:
+    async def _tokenizes_alike(self, ask: Ask) -> bool:
+        async def theirs(text: str) -> list[int]:
+            reply = await ask("/tokenize", {"prompt": text, "add_special_tokens": False})
+            return list(reply["tokens"])
+
+        text = "x".join([_SAMPLE, *list(self.vocabulary.special_ids)[:_TOKENS_COMPARED]])
+        if self.vocabulary.control.isdisjoint(ids := await theirs(text)):
+            # Mistral's own tokenizer never reads a control token out of text.
+            text, ids = _SAMPLE, await theirs(_SAMPLE)
+        return ids == self.files.encode(text)
+
+    async def _spells_alike(self, ask: Ask) -> bool:
         """Two vocabularies can agree on every common word, and still differ further on."""
         size, pieces = self.files.tokenizer.get_vocab_size(), self.vocabulary.pieces
         spread = range(size - 1, 0, -max(size // _TOKENS_COMPARED, 1))
@@ -86,15 +102,6 @@ class ModelFacts:
             return failure.status == 404  # Some routers do not have this route.
         spelt: str = reply.get("prompt") or reply.get("text") or ""
         return "".join(spelt.split()) == "".join(self.vocabulary.text(tokens).split())
-
-    async def renders_alike(self, ask: Callable[[str, Json], Awaitable[Json]]) -> bool:
-        """A server may have been given another template than the model's own."""
-        body = {"messages": _HELLO.messages, "chat_template_kwargs": _HELLO.variables}
-        try:
-            theirs: list[int] = (await ask("/tokenize", body))["tokens"]
-        except Failure:
-            return True
-        return theirs == self.files.encode(self.template.render(_HELLO))
 
 
 def _find(named: str, template_file: Path | None) -> TokenizerFiles:
@@ -112,7 +119,11 @@ def _find(named: str, template_file: Path | None) -> TokenizerFiles:
 
 
 def _text_only(message: Json) -> Json:
-    """A chat with media goes to the server's own route, and is rendered here only to be counted."""
+    """A chat that goes to the server's own route is rendered here only to be counted."""
     if not isinstance(parts := message.get("content"), list):
         return message
     return message | {"content": "\n".join(part.get("text", "") for part in parts)}
+
+
+def sampling_in(settings: Json) -> Json:
+    return {name: settings[name] for name in _SAMPLING if settings.get(name) is not None}

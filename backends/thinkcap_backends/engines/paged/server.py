@@ -10,6 +10,7 @@ import structlog
 from thinkcap_backends.engines.paged.chat_route import PagedChat
 from thinkcap_backends.engines.paged.engine import PagedEngine
 from thinkcap_backends.engines.paged.model import ModelFacts
+from thinkcap_backends.engines.paged.template_defaults import template_defaults
 from thinkcap_backends.engines.server import Server, UpstreamOptions
 from thinkcap_backends.errors import NotFound
 from thinkcap_backends.leg import Json
@@ -60,9 +61,9 @@ class PagedServer(Server):
 
     async def engine_for(self, model: str | None) -> Engine:
         base = await self._base()
-        if not any(listed["id"] == model and listed.get("parent") for listed in self.models):
+        if model is None or not self.listing_for(model).get("parent"):
             return base
-        if model and model not in self._engines:
+        if model not in self._engines:
             adapted = self._engines[model] = copy(base)  # It shares the base's slots and ranks.
             adapted.adapter, adapted.card = model, replace(base.card, name=model)
             adapted.chat_route = PagedChat(adapted)
@@ -75,6 +76,13 @@ class PagedServer(Server):
     @abstractmethod
     async def connect(self, name: str, model: ModelFacts) -> PagedEngine: ...
 
+    async def ask(self, path: str, body: Json) -> Json:
+        reply: Json = await self.http.json(path, body | {"model": self.models[0]["id"]})
+        return reply
+
+    async def verify(self, model: ModelFacts) -> None:
+        await model.verify(self.http.url, self.ask)
+
     async def _base(self) -> PagedEngine:
         async with self._learning:
             if (engine := self._engines.get(None)) is None:
@@ -82,15 +90,12 @@ class PagedServer(Server):
             return engine
 
     async def _learn(self, name: str) -> PagedEngine:
-        async def ask(path: str, body: Json) -> Json:
-            reply: Json = await self.http.json(path, body | {"model": name})
-            return reply
-
         model = await asyncio.to_thread(ModelFacts.load, self.options.files, await self.location())
-        await model.verify(self.http.url, ask)
-        engine = await self.connect(name, model)
+        await self.verify(model)
+        defaults = await template_defaults(model, self.ask)
+        engine = await self.connect(name, replace(model, variables=defaults or {}))
         engine.chat_route = PagedChat(engine)
-        if not await model.renders_alike(ask):
+        if defaults is None:
             engine.layout = replace(engine.layout, notes=(*engine.layout.notes, _OTHER_TEMPLATE))
         for advice in engine.advice:
             log.warning(advice, backend=self.http.url)

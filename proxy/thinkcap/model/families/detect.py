@@ -111,9 +111,12 @@ class _Probe:
 
     def family(self) -> Family | None:
         opening = self._after_question([_USER], prompt=True)
-        reply = {"role": "assistant", "content": _ANSWER, "reasoning_content": _THOUGHT}
+        reply: Json = {"role": "assistant", "content": _ANSWER, "reasoning_content": _THOUGHT}
         turn = self._after_question([_USER, reply])
-        evidence = self._source + opening + turn
+        # Some of Ollama's renderers show a past thought only beside a call.
+        calling = reply | {"content": "", "tool_calls": [_CALL]}
+        loop = self._after_question([_USER, calling, _RESULT], tools=[_TOOL])
+        evidence = self._source + opening + turn + loop
         for family in FAMILIES.values():
             if all(sign in evidence for sign in family.signs or family.markers[:2]):
                 if family is not THINK:

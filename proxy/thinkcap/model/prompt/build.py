@@ -168,7 +168,7 @@ class Prompts:
             text += self._missing_switch(text)
         text, zone, expects_thought = self._continue(text, begun, request.continues)
 
-        if card.mode == "text" or (has_media and self._engine.media_as == "text"):
+        if card.mode == "text" or (has_media and self._engine.retokenizes_media):
             joiner = joiner_for(text)
             text = joiner.join(fragments(text)) if joiner else text
             ids = [*self._vocabulary.prefix, *await self._tokenize_around_media(text, must_fit)]

@@ -88,7 +88,8 @@ async def _usable(part: Json, engine: Engine) -> str | Json:
     if sense not in engine.card.senses or (data := _data_of(part)) is None:
         return part
     medium = await asyncio.to_thread(_checked, data, is_a_sound=sense == "audio")
-    return Measured(part, medium, await engine.tokens_of(medium)) if engine.media_as else part
+    tokens = await engine.tokens_of(medium)
+    return part if tokens is None else Measured(part, medium, tokens)
 
 
 def _data_of(part: Json) -> str | None:

@@ -1,4 +1,4 @@
-"""SGLang, driven over token ids."""
+"""A model on SGLang."""
 
 import asyncio
 import secrets
@@ -8,19 +8,13 @@ from functools import partial
 
 from thinkcap_backends.chat_route import HandedOn
 from thinkcap_backends.engines.paged.engine import Layout, PagedEngine, PagedSeat
-from thinkcap_backends.engines.paged.model import ModelFacts
-from thinkcap_backends.engines.paged.server import PagedServer
+from thinkcap_backends.engines.paged.model import ModelFacts, sampling_in
 from thinkcap_backends.errors import BrokenStream, EngineError, Failure, Loading, Rejected
 from thinkcap_backends.grammar.kinds import ClientGrammar
 from thinkcap_backends.leg import Json, Leg, Tokens
+from thinkcap_backends.media import Medium, image_url
 from thinkcap_backends.net.http import Http
 from thinkcap_backends.sampling import alternatives
-
-_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
-_NO_CACHE = (
-    "SGLang keeps no cache, so every cut reads the whole turn again: "
-    "start it without --disable-radix-cache"
-)
 
 _FAILURES = {400: Rejected, 503: Loading}
 
@@ -28,33 +22,11 @@ Reading = Callable[[Json, Tokens], str | None]
 """Adds an event's tokens to those of its batch, and returns why the leg has ended, if it has."""
 
 
-class Sglang(PagedServer):
-    """The SGLang server at one address."""
-
-    kind = "SGLang"
-    owner = "sglang"
-
-    async def location(self) -> str:
-        return str((await self.http.json("/model_info"))["tokenizer_path"])
-
-    async def connect(self, name: str, model: ModelFacts) -> PagedEngine:
-        info = await self.http.json("/server_info")
-        ranks = max(info.get(name) or 1 for name in ("dp_size", "attn_dp_size"))
-        running = info["internal_states"][0]["effective_max_running_requests_per_dp"]
-        layout = Layout(
-            context=info["max_req_input_len"],
-            slots=self.options.slots or ranks * running,
-            ranks=ranks,
-            block=info["mamba_track_interval"] if model.is_recurrent else info["page_size"],
-            forgetfulness=_NO_CACHE if info["disable_radix_cache"] else None,
-        )
-        return SglangEngine(self.http, name, model, layout, info)
-
-
 class SglangEngine(PagedEngine):
-    """A model on SGLang."""
+    """Runs legs on `/generate`, or on `/v1/completions` where that streams more cheaply."""
 
     most_stop_texts = 32
+    retokenizes_media = True
     own_fields = ("priority", "cache_salt", "extra_key", "lora_path")
 
     def __init__(
@@ -64,9 +36,17 @@ class SglangEngine(PagedEngine):
         super().__init__(http, name, model, layout)
         # SGLang applies the model's default sampling only on its chat route.
         own = model.files.generation if info.get("sampling_defaults") == "model" else {}
-        self._defaults = {key: own[key] for key in _DEFAULTS if own.get(key) is not None}
+        self._defaults = sampling_in(own)
         self._cumulative = not info.get("incremental_streaming_output")
         self._aborts: set[asyncio.Task[None]] = set()
+
+    async def measure_image(self, image: Medium) -> int:
+        """Only a generation expands a placeholder. Some models need text to follow it."""
+        after = self.model.files.encode("a")
+        body: Json = {"input_ids": self.placeholder + after, "image_data": [image_url(image.data)]}
+        body["sampling_params"] = {"max_new_tokens": 1}
+        reply = await self.http.json("/generate", body, pooled=False, queued=True)
+        return int(reply["meta_info"]["prompt_tokens"]) - len(after)
 
     def chat_fields(self, request: HandedOn) -> Json:
         grammar = request.grammar and self.compile(ClientGrammar(request.grammar))
@@ -107,20 +87,28 @@ class SglangEngine(PagedEngine):
             raise BrokenStream(self.http.url)
 
     def _request(self, leg: Leg, seat: PagedSeat) -> tuple[str, Json, Reading]:
-        fields, count = self._defaults | self.fields_of(leg), alternatives(leg.sampling)
-        if leg.grammar:
-            fields["ebnf"] = leg.grammar
         # Each event of `/generate` repeats the whole leg, which a long thought cannot afford.
-        # But only that route has the ids of alternatives, and always tells what was cached.
-        if self._cumulative and leg.stoppable and not count:
+        # But only that route has images and the ids of alternatives, and tells what was cached.
+        if self._cumulative and leg.stoppable and not (alternatives(leg.sampling) or leg.media):
             body = {"model": self.card.name, "prompt": leg.ids, "max_tokens": leg.limit}
             body |= {"return_token_ids": True, "stream_options": {"include_usage": True}}
-            return "/v1/completions", fields | body, partial(_read_completion, seat)
+            return "/v1/completions", self.fields_of(leg) | body, partial(_read_completion, seat)
+        return "/generate", self.generation(leg), Generation(self, seat).read
+
+    def fields_of(self, leg: Leg) -> Json:
+        grammar = {"ebnf": leg.grammar} if leg.grammar else {}
+        return self._defaults | super().fields_of(leg) | grammar
+
+    def generation(self, leg: Leg) -> Json:
+        """The body for `/generate`."""
+        fields = self.fields_of(leg)
         fields |= {"max_new_tokens": leg.limit, "sampling_seed": fields.pop("seed", None)}
-        body = {"input_ids": leg.ids, "sampling_params": fields}
-        if count:
+        body: Json = {"input_ids": self.ids_of(leg), "sampling_params": fields}
+        if leg.media:
+            body["image_data"] = [image_url(each.data) for each in leg.media]
+        if count := alternatives(leg.sampling):
             body |= {"return_logprob": True, "top_logprobs_num": count}
-        return "/generate", body, _Generation(self, seat, self._cumulative).read
+        return body
 
     async def _abort(self, request_id: str) -> None:
         with suppress(Failure):  # The reply has no body, and a server that is gone needs none.
@@ -136,15 +124,17 @@ def _read_completion(seat: PagedSeat, event: Json, tokens: Tokens) -> str | None
     return None
 
 
-class _Generation:
+class Generation:
     """Reads the events of one request to `/generate`."""
 
-    def __init__(self, engine: PagedEngine, seat: PagedSeat, cumulative: bool) -> None:
-        self._engine, self._report, self._cumulative = engine, seat.report, cumulative
+    def __init__(self, engine: PagedEngine, seat: PagedSeat) -> None:
+        self._engine, self._report = engine, seat.report
         self._seen = 0
 
     def read(self, event: Json, tokens: Tokens) -> str | None:
-        meta, new = event["meta_info"], slice(self._seen if self._cumulative else 0, None)
+        meta = event["meta_info"]
+        repeats = len(event["output_ids"]) > meta["completion_tokens"] - self._seen
+        new = slice(self._seen if repeats else 0, None)
         finish = meta["finish_reason"]
         if status := finish and finish.get("status_code"):
             raise _FAILURES.get(status, EngineError)(f"SGLang: {finish['message']}")

@@ -1,60 +1,37 @@
-"""vLLM, driven over token ids."""
+"""A model on vLLM, and the three routes that may run a leg."""
 
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing
+import re
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing, suppress
 from dataclasses import replace
 
-from prometheus_client.parser import text_string_to_metric_families
-
 from thinkcap_backends.chat_route import HandedOn
-from thinkcap_backends.engines.paged.engine import (
-    USUAL_LARGEST_BLOCK,
-    Layout,
-    PagedEngine,
-    PagedSeat,
-)
-from thinkcap_backends.engines.paged.model import ModelFacts
+from thinkcap_backends.engines.paged.engine import PagedEngine, PagedSeat
+from thinkcap_backends.engines.paged.model import sampling_in
 from thinkcap_backends.engines.paged.routes import Route
-from thinkcap_backends.engines.paged.server import PagedServer
-from thinkcap_backends.errors import BrokenStream, EngineError, Rejected
+from thinkcap_backends.errors import BrokenStream, Failure, Rejected, SetupError
 from thinkcap_backends.grammar.kinds import ClientGrammar, Trial
 from thinkcap_backends.leg import Json, Leg, Tokens
+from thinkcap_backends.media import Medium, image_url
 from thinkcap_backends.sampling import alternatives, placing
 
-_MOST_SEQUENCES = 1024  # vLLM does not tell its limit, and this is the largest of its defaults.
-_CACHE_METRIC = "vllm:cache_config_info"
 _MOST_BIASES = 1000  # With over 1,024 its GPU worker dies, and our own bans need the rest.
 _NOT_WITH_DRAFTS = frozenset(["min_p", "logit_bias"])
+_BESIDE_SAMPLING = ("model", "stream_options", "priority", "cache_salt")
 _PLACES_KEPT = 256
-_NO_CACHE = (
-    "vLLM keeps no cache, so every cut reads the whole turn again: "
-    "start it with --enable-prefix-caching"
-)
-_NO_CHECKPOINTS = (
-    "for this model vLLM keeps no state of generated tokens, so every cut reads the whole thought "
-    "again: start it with --prefix-cache-retention-interval {}"
-)
+_HELLO = [{"role": "user", "content": "Hello"}]
 _NO_COUNTS = (
     "vLLM does not say what it had cached, so reading again would go unnoticed: "
     "start it with --enable-prompt-tokens-details"
 )
-
-
-class Vllm(PagedServer):
-    """The vLLM server at one address, or a router in front of several."""
-
-    kind = "vLLM"
-    owner = "vllm"
-
-    async def location(self) -> str:
-        return str(self.models[0]["root"])
-
-    async def connect(self, name: str, model: ModelFacts) -> PagedEngine:
-        metrics, context = await self.http.text("/metrics"), self.models[0]["max_model_len"]
-        layout = layout_from(metrics, model, context, self.options.slots)
-        engine = VllmEngine(self.http, name, model, layout)
-        await engine.learn_habits()
-        return engine
+_NO_IMAGES = (
+    "turns with images go to vLLM's own chat route, with no exact budget: "
+    "start it with --enable-scale-out"
+)
+_NO_GRAMMAR = (
+    "the reasoning parser of {} keeps a grammar from holding in this model's answer: "
+    "start vLLM with --enable-scale-out, or without --reasoning-parser"
+)
 
 
 class VllmEngine(PagedEngine):
@@ -65,6 +42,9 @@ class VllmEngine(PagedEngine):
     _has_budget = False
     _places_that_hold: set[tuple[int, ...]] | None = None
     """The last ids after which a grammar is known to hold. None if one holds everywhere."""
+    _holds_no_grammar = False
+    _scale_out_defaults: Json | None = None
+    """The sampling that the server would apply. None unless it has the scale-out routes."""
 
     async def learn_habits(self) -> None:
         """Requests for one token show whether the server has a reasoning parser, or drafts."""
@@ -77,6 +57,27 @@ class VllmEngine(PagedEngine):
         self._has_budget = await self._takes(body | {"thinking_token_budget": 1})
         if not await self._takes(body | {"logit_bias": {"0": 1}}):
             self.honoured -= _NOT_WITH_DRAFTS
+        hello: Json = {"model": self.card.name, "messages": _HELLO}
+        with suppress(Failure):
+            rendered = await self.http.json("/v1/chat/completions/render", hello)
+            self._scale_out_defaults = sampling_in(rendered["sampling_params"])
+        if self.placeholder and self._scale_out_defaults is None:
+            self.layout = replace(self.layout, notes=(*self.layout.notes, _NO_IMAGES))
+        self.card = replace(
+            self.card, ceiling=await self._ceiling(body), thinking_field="reasoning"
+        )
+
+    async def _ceiling(self, body: Json) -> int | None:
+        """vLLM lowers `max_tokens` without a word, but names it when `min_tokens` is higher."""
+        most = self.card.context - len(body["prompt"])
+        try:
+            await self.http.json(
+                "/v1/completions", body | {"max_tokens": most, "min_tokens": most + 1}
+            )
+        except Failure as refusal:
+            if (named := re.search(r"max_tokens=(\d+)", str(refusal))) and int(named[1]) < most:
+                return int(named[1])
+        return None
 
     async def _takes(self, body: Json) -> bool:
         try:
@@ -84,6 +85,15 @@ class VllmEngine(PagedEngine):
         except Rejected:
             return False
         return True
+
+    async def measure_image(self, image: Medium) -> int | None:
+        if self._scale_out_defaults is None:
+            return None
+        text = {"type": "text", "text": "a"}
+        chats = ([{"role": "user", "content": parts}] for parts in ([text], [image.as_part, text]))
+        bodies = ({"model": self.card.name, "messages": chat} for chat in chats)
+        plain, seen = [int((await self.http.json("/tokenize", body))["count"]) for body in bodies]
+        return seen - plain
 
     def sampling_of(self, leg: Leg) -> Json:
         if "logit_bias" not in self.honoured:
@@ -112,10 +122,15 @@ class VllmEngine(PagedEngine):
         }
 
     async def run(self, leg: Leg, seat: PagedSeat) -> AsyncGenerator[Tokens, None]:
-        aside = PagedSeat(self, seat.route)
+        aside, route = PagedSeat(self, seat.route), self._complete
+        if leg.media or (leg.grammar and self._scale_out_defaults is not None):
+            route = self._generate
+        elif leg.grammar and self._holds_no_grammar:
+            raise SetupError(_NO_GRAMMAR.format(self.http.url))
         # One token under a grammar is only a trial of that grammar.
-        skipped = leg.grammar and leg.limit > 1 and await self._would_skip_a_grammar(leg, aside)
-        async with aclosing((self._chat if skipped else self._complete)(leg, seat)) as stream:
+        elif leg.grammar and leg.limit > 1 and await self._would_skip_a_grammar(leg, aside):
+            route = self._chat
+        async with aclosing(route(leg, seat)) as stream:
             async for tokens in stream:
                 yield tokens
         seat.report.include(aside.report)
@@ -127,21 +142,57 @@ class VllmEngine(PagedEngine):
         usage = {"include_usage": True}
         return body | {"model": self.card.name, "max_tokens": leg.limit, "stream_options": usage}
 
-    async def _complete(self, leg: Leg, seat: PagedSeat) -> AsyncGenerator[Tokens, None]:
-        """To stop, it hangs up. The server stops at once, and keeps the blocks."""
+    def _complete(self, leg: Leg, seat: PagedSeat) -> AsyncGenerator[Tokens, None]:
+        def logprobs(choice: Json) -> Iterator[Json]:
+            given = choice["logprobs"]
+            rows = choice["token_ids"], given["token_logprobs"], given["top_logprobs"]
+            for token, value, top in zip(*rows, strict=True):
+                others = ((int(name.removeprefix("token_id:")), its) for name, its in top.items())
+                yield self.logprob(token, value, sorted(others, key=lambda o: -o[1])[:count])
+
         body = self._body(leg) | {"prompt": leg.ids, "return_token_ids": True}
         if count := alternatives(leg.sampling):
             body |= {"logprobs": count, "return_tokens_as_token_ids": True}
+        return self._stream("/v1/completions", body, leg, seat, logprobs)
+
+    def _generate(self, leg: Leg, seat: PagedSeat) -> AsyncGenerator[Tokens, None]:
+        """This route takes images, and can be told that a grammar is to hold at once."""
+
+        def logprobs(choice: Json) -> Iterator[Json]:
+            for entry in choice["logprobs"]["content"]:
+                others = [(other["token_id"], other["logprob"]) for other in entry["top_logprobs"]]
+                others.sort(key=lambda other: -other[1])
+                yield self.logprob(entry["token_id"], entry["logprob"], others[:count])
+
+        fields = {**(self._scale_out_defaults or {}), **self._body(leg)}
+        if count := alternatives(leg.sampling):
+            fields["logprobs"] = count
+        body = {name: fields.pop(name) for name in _BESIDE_SAMPLING if name in fields}
+        body |= {"token_ids": self.ids_of(leg), "sampling_params": fields, "reasoning_ended": True}
+        if leg.media:
+            urls = (image_url(each.data) for each in leg.media)
+            body["content_parts"] = [{"type": "image_url", "url": url} for url in urls]
+        return self._stream("/inference/v1/generate", body, leg, seat, logprobs)
+
+    async def _stream(
+        self,
+        path: str,
+        body: Json,
+        leg: Leg,
+        seat: PagedSeat,
+        logprobs: Callable[[Json], Iterator[Json]],
+    ) -> AsyncGenerator[Tokens, None]:
+        """To stop, it hangs up. The server stops at once, and keeps the blocks."""
         ended = False
-        async with aclosing(self.events("/v1/completions", body, seat.route, len(leg.ids))) as own:
+        async with aclosing(self.events(path, body, seat.route, len(leg.ids))) as own:
             async for events in own:
                 tokens = Tokens([])
                 for event in events:
                     for choice in event["choices"]:
                         tokens.ids += choice["token_ids"]
                         ended = choice.get("finish_reason") not in (None, "abort")
-                        if count:
-                            tokens.logprobs += self._logprobs(choice, count)
+                        if choice.get("logprobs"):
+                            tokens.logprobs += logprobs(choice)
                     if usage := event.get("usage"):
                         seat.note_usage(usage)
                 if tokens.ids:
@@ -150,13 +201,6 @@ class VllmEngine(PagedEngine):
                     return
         if not ended:
             raise BrokenStream(self.http.url)
-
-    def _logprobs(self, choice: Json, count: int) -> Iterator[Json]:
-        given = choice["logprobs"]
-        rows = choice["token_ids"], given["token_logprobs"], given["top_logprobs"]
-        for token, value, top in zip(*rows, strict=True):
-            others = ((int(name.removeprefix("token_id:")), its) for name, its in top.items())
-            yield self.logprob(token, value, sorted(others, key=lambda other: -other[1])[:count])
 
     async def _would_skip_a_grammar(self, leg: Leg, seat: PagedSeat) -> bool:
         """A reasoning parser silently suspends a grammar until it has seen the thinking end.
@@ -198,50 +242,13 @@ class VllmEngine(PagedEngine):
             headers=seat.route.headers,
         )
         choice, usage = reply["choices"][0], reply["usage"]
-        # An older server ignores the ids, and answers the empty message.
-        if usage["prompt_tokens"] != len(leg.ids) or not choice["message"]["content"]:
-            raise EngineError(
-                f"the reasoning parser of {self.http.url} keeps a grammar from holding here: "
-                "start vLLM without --reasoning-parser, which thinkcap does not need"
-            )
+        # Most versions ignore the ids, and answer the empty message.
+        self._holds_no_grammar = usage["prompt_tokens"] != len(leg.ids)
+        if self._holds_no_grammar or not choice["message"]["content"]:
+            raise SetupError(_NO_GRAMMAR.format(self.http.url))
         if choice["finish_reason"] == "abort":
             raise BrokenStream(self.http.url)
         seat.note_usage(usage)
         ids = await self.tokenize([choice["message"]["content"]], continues=True)
         ending = [min(self.card.vocabulary.ends)] if choice["finish_reason"] == "stop" else []
         yield Tokens(ids + ending)
-
-
-def layout_from(metrics: str, model: ModelFacts, context: int, slots: int | None) -> Layout:
-    caches = list(_cache_settings(metrics))
-    cache, ranks = next(iter(caches), {}), len({c.get("engine") for c in caches}) or 1
-    block = _block_size(cache)
-    return Layout(
-        context=context,
-        slots=slots or ranks * _MOST_SEQUENCES,
-        ranks=ranks,
-        block=block,
-        forgetfulness=_forgetfulness(cache, model, block),
-    )
-
-
-def _cache_settings(metrics: str) -> Iterator[dict[str, str]]:
-    """Those of each rank. A router, or a server that keeps no statistics, shows none."""
-    for line in metrics.splitlines():
-        if line.startswith(_CACHE_METRIC):
-            yield next(iter(text_string_to_metric_families(line))).samples[0].labels
-
-
-def _block_size(cache: dict[str, str]) -> int:
-    sizes = (cache.get(key, "") for key in ("cache_hit_alignment_tokens", "block_size"))
-    return next((int(size) for size in sizes if size.isdecimal()), USUAL_LARGEST_BLOCK)
-
-
-def _forgetfulness(cache: dict[str, str], model: ModelFacts, block: int) -> str | None:
-    if cache.get("enable_prefix_caching") == "False":
-        return _NO_CACHE
-    needs_checkpoints = model.is_recurrent or model.has_a_window
-    interval = cache.get("prefix_cache_retention_interval", "")
-    if needs_checkpoints and interval.isdecimal() and not 0 < int(interval) <= block:
-        return _NO_CHECKPOINTS.format(block)
-    return None

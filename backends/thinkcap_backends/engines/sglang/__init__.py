@@ -1,0 +1,1 @@
+"""SGLang, driven over token ids."""

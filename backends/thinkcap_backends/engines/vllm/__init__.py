@@ -1,0 +1,1 @@
+"""vLLM, driven over token ids."""
