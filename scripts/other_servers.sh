@@ -20,7 +20,7 @@ wheel() {
   "$venv/bin/python" -c "import importlib.metadata as m; print(*m.requires('$name'), sep='\n')" |
     grep -viE "$unwanted" >"$venv/requirements.txt"
   "${install[@]}" --requirements "$venv/requirements.txt" "$@"
-  [ "$name" != sglang ] || "${install[@]}" --no-deps torchvision==0.28.0
+  [ "$version" = 0.32.0 ] || "${install[@]}" --no-deps torchvision==0.28.0
   touch "$venv/installed"
 }
 

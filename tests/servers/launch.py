@@ -1,5 +1,6 @@
 """Starts vLLM, SGLang, their routers and Ollama on a CPU. The benchmarks use this too."""
 
+import os
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -51,6 +52,7 @@ class Family(Process):
 
 class Vllm(Family):
     block = BLOCK
+    modules = (_KERNELS,)
     program = VLLM, "serve", "--worker-cls", "vllm_plain.Worker", "--use-fp64-gumbel"
 
     def __init__(self, model, *flags):
@@ -60,7 +62,7 @@ class Vllm(Family):
         command += ['-cc.custom_ops=["none"]', "--dtype", "float32", "--block-size", BLOCK]
         command += ["--kv-cache-memory-bytes", "200M", "--max-model-len", CONTEXT]
         env = {
-            "PYTHONPATH": str(_KERNELS),
+            "PYTHONPATH": os.pathsep.join(map(str, self.modules)),
             "VLLM_TARGET_DEVICE": "cpu",
             "VLLM_NO_USAGE_STATS": "1",
             "VLLM_HOST_IP": "127.0.0.1",
@@ -77,6 +79,7 @@ class Vllm(Family):
 class NewestVllm(Vllm):
     """It is always greedy, and gives no probabilities."""
 
+    modules = _KERNELS, _KERNELS / "absent"
     program = (
         *(NEWEST_VLLM, _KERNELS / "vllm_scripted.py", "serve"),
         *("--worker-cls", "vllm_scripted.Worker", "--no-async-scheduling"),
@@ -97,7 +100,7 @@ class Sglang(Family):
             8 * CONTEXT,
         ]
         env = {
-            "PYTHONPATH": str(_KERNELS / "sglang"),
+            "PYTHONPATH": str(_KERNELS / "absent"),
             "SGLANG_USE_CPU_ENGINE": "1",
             "SGLANG_HOST_IP": "127.0.0.1",
         }

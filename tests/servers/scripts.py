@@ -31,9 +31,9 @@ Tools: {{ .Tools }}<|im_end|>
 </think>
 
 {{ end }}{{ .Content }}
-{{- range .ToolCalls }}<tool_call>
+{{- if .ToolCalls }}{{ range .ToolCalls }}<tool_call>
 {"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}
-</tool_call>{{ end }}<|im_end|>
+</tool_call>{{ end }}{{ end }}<|im_end|>
 {{ if and $last (ne .Role "assistant") }}<|im_start|>assistant
 {{ if and $.IsThinkSet (not $.Think) }}<think>
 

@@ -76,8 +76,8 @@ def test_images_travel_beside_ids(newest, before, tmp_path):
         content = [PICTURE, picture("red"), {"type": "text", "text": words}]
         return [{"role": "user", "content": content}]
 
-    result = proxy.stream(100, messages=look("What?"))
-    assert (result.thought, result.answer) == (text(THOUGHT[:100]) + CLOSING, REPLY)
+    result = proxy.stream(90, messages=look("What?"))
+    assert (result.thought, result.answer) == (text(THOUGHT[:90]) + CLOSING, REPLY)
     assert (result.report["mode"], "reread" in result.report) == ("ids", False)
     alone = fetch(proxy.upstream.url + CHAT, {"messages": look("What?"), "max_tokens": 1}).json
     assert result.usage.prompt_tokens == alone["usage"]["prompt_tokens"] > 2 * variants.IMAGE_TOKENS

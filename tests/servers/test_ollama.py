@@ -1,16 +1,22 @@
 """What is particular to Ollama."""
 
+import asyncio
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.request import Request
 
-from tests.servers.scripts import FOR_OLLAMA, GO_TEMPLATE, THOUGHT
+import pytest
+
+from tests.servers.scripts import FOR_OLLAMA, GO_TEMPLATE, SIGN, THOUGHT
 from tests.servers.starting import started
-from tests.support import puppet
+from tests.support import projector, puppet, scripts
 from tests.support.cuts import CLOSING
 from tests.support.engines import DIRECT, fetch, wait_for
 from tests.support.puppet import MARKERS, TURN
-from tests.support.scripts import REPLY, long_thought, text
+from tests.support.rig import QUESTION
+from tests.support.scripts import REPLY, WEATHER, long_thought, text
+from thinkcap_backends.net.http import Http
 
 OTHER = long_thought(400, answer=["An", "other", puppet.EOS], arch="qwen3")
 
@@ -110,3 +116,151 @@ def test_a_slot_that_a_hang_up_has_left_taken_is_freed(before, enter, tmp_path):
     assert any(is_stuck(server) for _ in range(5000))
     assert proxy.ask(5).answer == REPLY
     assert loads(server) == 2
+
+
+def shape(value):
+    """What two servers have to agree on. Of times and ids, only the type counts."""
+    if isinstance(value, list):
+        return list(map(shape, value))
+    if not isinstance(value, dict):
+        return value
+    varying = ("_at", "_duration", "id", "context", "logprob", "modelfile", "parameters")
+    own = {name: its for name, its in value.items() if name != "thinkcap"}
+    if "thinking" in own:  # Ollama drops the space with which the puppet begins.
+        own["thinking"] = own["thinking"].lstrip()
+    return {name: type(its) if name.endswith(varying) else shape(its) for name, its in own.items()}
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/api/chat", {"messages": QUESTION}),
+        ("/api/chat", {"messages": QUESTION, "think": False, "logprobs": True, "top_logprobs": 1}),
+        ("/api/chat", {"messages": [{"role": "user", "content": SIGN}], "tools": [WEATHER]}),
+        ("/api/chat", {"messages": QUESTION, "think": False, "format": {"const": "yes"}}),
+        ("/api/chat", {"messages": QUESTION, "think": False, "options": {"num_predict": 2}}),
+        ("/api/chat", {"messages": []}),
+        ("/api/generate", {"prompt": "Hello", "system": "Be brief"}),
+        ("/api/generate", {"prompt": "Hello", "raw": True}),
+        ("/api/generate", {"prompt": "Hello", "template": "{{ .Prompt }}!"}),
+        ("/api/show", {}),
+        *((f"/api/{name}", None) for name in ("tags", "version")),
+    ],
+)
+def test_its_api_answers_as_ollama_does(servers, before, path, body):
+    server = servers("ollama")
+    if body is not None:
+        body = body | {"model": "puppet", "stream": False}
+        body["options"] = {"temperature": 0, **body.get("options", {})}
+    theirs, ours = (fetch(url + path, body).json for url in (server.url, before(server).url))
+    # A character of two tokens comes as one piece, and a leg that we end gets no count.
+    assert ours.pop("eval_count", 0) == pytest.approx(theirs.pop("eval_count", 0), abs=1)
+    assert shape(ours) == shape(theirs)
+
+
+def test_its_streams_have_the_same_lines(servers, before):
+    server = servers("ollama")
+    body = {"model": "puppet", "messages": QUESTION, "think": False, "options": {"temperature": 0}}
+    theirs, ours = (fetch(url + "/api/chat", body) for url in (server.url, before(server).url))
+    assert ours.headers["Content-Type"] == theirs.headers["Content-Type"]
+    assert shape(list(map(json.loads, ours.text.splitlines()))) == shape(
+        list(map(json.loads, theirs.text.splitlines()))
+    )
+
+
+def test_num_ctx_and_keep_alive_work_as_they_do_there(before, enter, tmp_path):
+    server = enter(started("ollama", tmp_path))
+    proxy = before(server)
+
+    def ask(size, **fields):
+        messages = [{"role": "user", "content": "x" * (size - 400)}]
+        options = {"num_ctx": size, "temperature": 0}
+        body = {"messages": messages, "stream": False, "options": options, **fields}
+        return proxy.post("/api/chat", body).json
+
+    def running():
+        return proxy.get("/api/ps").json["models"]
+
+    reply = ask(12_288, keep_alive=-1)
+    assert (reply["message"]["content"], reply["thinkcap"]["ended_by"]) == (REPLY, "reserve")
+    assert [(m["context_length"], m["expires_at"] > "2200") for m in running()] == [(12_288, True)]
+    known = loads(server)
+    with ThreadPoolExecutor(2) as clients:
+        assert [r["message"]["content"] for r in clients.map(ask, [1024, 2048])] == [REPLY] * 2
+    assert loads(server) == known + 2
+    assert ask(4096, keep_alive=0, think=30)["message"]["content"] == REPLY
+    wait_for(lambda: not running(), seconds=10)
+    assert loads(server) == known + 3
+
+
+@pytest.fixture
+def newer(monkeypatch):
+    """Changes Ollama's replies into those of a version that cannot be installed here."""
+    real = Http.json
+
+    def change(route, how):
+        async def changed(http, path, *more, **options):
+            reply = await real(http, path, *more, **options)
+            return await how(reply) if path == route else reply
+
+        monkeypatch.setattr(Http, "json", changed)
+
+    return change
+
+
+def test_requests_wait_while_ps_hangs(servers, before, newer):
+    async def while_loading(reply):
+        await asyncio.sleep(until - time.monotonic())
+        return reply
+
+    until = time.monotonic() + 7
+    newer("/api/ps", while_loading)
+    proxy = before(servers("ollama"))
+    assert time.monotonic() < until
+    assert proxy.ask(5).answer == REPLY
+
+
+def test_a_model_whose_tokens_are_not_listed_is_served(servers, before, newer):
+    async def as_on_mlx(reply):
+        return reply | {"model_info": {}}
+
+    newer("/api/show", as_on_mlx)
+    result = before(servers("ollama")).ask(30, messages=[{"role": "user", "content": puppet.EOS}])
+    assert (result.thought, result.answer) == (text(THOUGHT[:30]) + CLOSING, REPLY)
+
+
+def test_gemmas_own_renderer(before, enter, tmp_path):
+    server = enter(started("ollama", tmp_path))
+    puppet.write(tmp_path / "gemma.gguf", **scripts.gemma(""), arch="qwen3")
+    server.create("puppet", tmp_path / "gemma.gguf", "", "RENDERER gemma4", "PARSER gemma4")
+    result = before(server).ask(8)
+    assert (result.answer, result.report["ended_by"]) == (REPLY, "budget")
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+def test_markers_that_are_control_tokens(before, enter, tmp_path, monkeypatch, hidden):
+    server, events = enter(started("ollama", tmp_path)), Http.events
+    markers = ["<think>", "</think>"]
+    control = {"control": [*markers, *puppet.CONTROL], "markers": [TURN]}
+    add(server, tmp_path, "puppet", long_thought(50, arch="qwen3", **control))
+
+    async def without_them(*arguments, **options):
+        async for batch in events(*arguments, **options):
+            yield [e | {"response": ""} if e.get("response") in markers else e for e in batch]
+
+    if hidden:
+        monkeypatch.setattr(Http, "events", without_them)
+    result = before(server).ask(8)
+    assert (result.answer, result.report["mode"]) == (REPLY, "native" if hidden else "text")
+    assert ("leaves out the model's markers" in result.report.get("warning", "")) == hidden
+    assert result.thinking == 8 or hidden
+
+
+def test_images_go_beside_the_text(before, enter, tmp_path):
+    server = enter(started("ollama", tmp_path))
+    sight = f"FROM {projector.write(tmp_path / 'projector.gguf')}"
+    server.create("puppet", tmp_path / "puppet.gguf", GO_TEMPLATE, sight)
+    content = [projector.PICTURE, {"type": "text", "text": "Is this [img-7]?"}]
+    result = before(server).ask(30, messages=[{"role": "user", "content": content}])
+    assert (result.thought, result.answer) == (text(THOUGHT[:30]) + CLOSING, REPLY)
+    assert result.report["mode"] == "text"

@@ -38,7 +38,7 @@ def as_llava(folder):
         "architectures": ["LlavaForConditionalGeneration"],
         "model_type": "llava",
         "image_token_index": next(each["id"] for each in added if each["content"] == IMAGE),
-        "vision_config": vision | {"num_hidden_layers": 2},
+        "vision_config": vision | {"num_hidden_layers": 2, "hidden_act": "relu"},
     }
     _edit(folder / "config.json", lambda config: llava | {"text_config": config})
     _edit(

@@ -10,6 +10,7 @@ from PIL import Image
 from tests.support import puppet
 
 SIDE, PATCH, WIDTH = 32, 4, 16
+_MATRICES = ("attn_q", "attn_k", "attn_v", "attn_out", "ffn_up", "ffn_down")
 TOKENS = 4 + len("<start_of_image><end_of_image>")
 """What Gemma 3's kind makes of any image, on a puppet."""
 
@@ -28,12 +29,13 @@ PICTURE = picture("white")
 
 
 def write(path, kind="gemma3"):
-    """It has no layers between its patches and its projection.
+    """No layer does anything between its patches and its projection.
 
     Gemma 3's kind is read in one batch. Qwen's, `qwen2vl_merger`, makes more tokens of a larger
     image, and gives them fewer positions.
     """
     out, rng = gguf.GGUFWriter(path, "clip"), np.random.default_rng(0)
+    out.add_type("projector")
     out.add_clip_has_vision_encoder(True)
     out.add_clip_projector_type(kind)
     out.add_vision_image_size(SIDE)
@@ -43,7 +45,7 @@ def write(path, kind="gemma3"):
     out.add_vision_embedding_length(WIDTH)
     out.add_vision_feed_forward_length(WIDTH)
     out.add_vision_projection_dim(puppet.WIDTH)
-    out.add_vision_block_count(0)
+    out.add_vision_block_count(int(kind != "gemma3"))
     out.add_vision_head_count(1)
     out.add_vision_attention_layernorm_eps(1e-6)
     patches = rng.normal(0, 1, (WIDTH, 3, PATCH, PATCH))
@@ -57,6 +59,9 @@ def write(path, kind="gemma3"):
         },
         "qwen2vl_merger": {
             "v.patch_embd.weight.1": patches,
+            **{f"v.blk.0.{name}.weight": np.zeros((WIDTH, WIDTH)) for name in _MATRICES},
+            **{f"v.blk.0.{name}.weight": np.ones(WIDTH) for name in ("ln1", "ln2")},
+            **{f"v.blk.0.{name}.bias": np.zeros(WIDTH) for name in _MATRICES},
             "mm.0.weight": rng.normal(0, 0.1, (WIDTH, 4 * WIDTH)),
             "mm.0.bias": np.zeros(WIDTH),
             "mm.2.weight": projection.T,

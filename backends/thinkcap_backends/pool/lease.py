@@ -83,7 +83,7 @@ class Lease:
         """Behind a router, wait until the model may be loaded, and keep it so until we move."""
         member = self.member
         assert member
-        name, capacity = member.listed_as(self._model), member.capacity
+        name, capacity = member.meant_by(self._model), member.capacity
         if self._resident or not (name and capacity):
             return
         residents, model = member.residents, Resident(name, self._load.runner if self._load else ())

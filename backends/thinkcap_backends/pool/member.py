@@ -76,6 +76,11 @@ class Member:
         listed = (m for m in self.source.models if model in (m["id"], *m.get("aliases", ())))
         return next((m["id"] for m in listed), None)
 
+    def meant_by(self, model: str | None) -> str | None:
+        """With just one model, any name means that one."""
+        models = self.source.models
+        return models[0]["id"] if len(models) == 1 else self.listed_as(model)
+
     def offers(self, model: str | None) -> bool:
         return self.listed_as(model) is not None
 

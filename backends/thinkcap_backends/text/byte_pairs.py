@@ -11,12 +11,15 @@ _AS_IT_IS = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), Fal
 
 
 def byte_pairs(ids: Mapping[str, int], merges: Sequence[object], words: str) -> Json:
-    """`words` is the pattern that splits a text before anything is merged."""
+    """`words` is the pattern that splits a text before anything is merged.
+
+    A word that is a token is taken whole, as tiktoken and Ollama take it.
+    """
     split = {"type": "Split", "pattern": {"Regex": words}, "behavior": "Isolated", "invert": False}
     return {
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split, _BYTE_LEVEL]},
         "decoder": _BYTE_LEVEL,
-        "model": {"type": "BPE", "vocab": ids, "merges": merges},
+        "model": {"type": "BPE", "vocab": ids, "merges": merges, "ignore_merges": True},
     }
 
 

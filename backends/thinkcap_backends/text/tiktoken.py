@@ -37,5 +37,4 @@ def description(path: Path, settings: Json) -> Json:
         for token, entry in settings.get("added_tokens_decoder", {}).items()
     ]
     whole = byte_pairs(ranks | {entry["content"]: entry["id"] for entry in added}, merges, WORDS)
-    whole["model"]["ignore_merges"] = True
     return {"version": "1.0", "added_tokens": added, **whole}

@@ -13,6 +13,7 @@ from importlib.metadata import version
 from typing import Any
 
 from thinkcap.commands.check import check
+from thinkcap.commands.connect import command as connect
 from thinkcap.commands.engines import open_service, prepare
 from thinkcap.commands.flags import HIDDEN, CommandParser
 from thinkcap.commands.report import command as report
@@ -52,20 +53,23 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     for name, run, text in (
         ("serve", _serve, "run the proxy"),
         ("check", _check, "see whether the budget and the cut work on a model"),
+        ("connect", connect.connect, "print the settings for Claude Code, Codex or opencode"),
         ("tune", _tune, "find the budget that suits your questions"),
         ("report", report.report, "show what thinking has cost, and what auto would save"),
     ):
-        usage = "%(prog)s FILE [flags]" if name == "tune" else "%(prog)s [flags]"
+        operand = {"tune": "FILE ", "connect": "CLIENT "}.get(name, "")
         command = commands.add_parser(
-            name, help=text, description=text, usage=usage, allow_abbrev=False
+            name,
+            help=text,
+            description=text,
+            usage=f"%(prog)s {operand}[flags]",
+            allow_abbrev=False,
         )
         command.set_defaults(run=run)
-        if name == "tune":
-            tune.add_arguments(command)
-        if name == "report":
-            report.add_arguments(command)
-        elif name != "serve":
-            command.add_argument("--name", help="the model to use, if the upstream has several")
+        if own := {"connect": connect, "tune": tune, "report": report}.get(name):
+            own.add_arguments(command)
+        if name not in ("serve", "report"):
+            command.add_argument("--name", help="the model to use, if there are several")
         add_flags(command, HIDDEN[name])
     if words and words[0] in commands.choices:
         commands.choices[words[0]].check_flags(words[1:])

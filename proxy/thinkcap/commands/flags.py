@@ -17,6 +17,7 @@ HIDDEN = {
     "serve": set(),
     "check": {*_FOR_SERVING, *_SET_BY_EACH_TRIAL, "after_tool_budget"},
     "tune": {*_FOR_SERVING, *_SET_BY_EACH_TRIAL},
+    "connect": Settings.model_fields.keys() - {"port", "api_key"},
     "report": Settings.model_fields.keys() - {"state"},
 }
 """Settings that do nothing in a command. It still takes them, so one set of flags fits all."""

@@ -37,7 +37,7 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _base_url(text: str) -> str:
+def base_url(text: str) -> str:
     url = urlsplit(text if "://" in text else f"http://{text}")
     if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
         raise ValueError(f"{text!r} is not an http address such as http://127.0.0.1:8080")
@@ -61,7 +61,7 @@ class Settings(ThinkingSettings):
 
     host: str = setting("127.0.0.1", "HOST", "the address to listen on")
     port: Annotated[Count, Field(le=65_535)] = setting(8090, "PORT", "the port to listen on")
-    upstream: Annotated[tuple[Annotated[str, AfterValidator(_base_url)], ...], Several] = setting(
+    upstream: Annotated[tuple[Annotated[str, AfterValidator(base_url)], ...], Several] = setting(
         (),
         "URL",
         "a llama-server, vLLM, SGLang, Ollama or llama_cpp.server; may be repeated",

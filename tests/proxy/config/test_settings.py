@@ -111,3 +111,25 @@ def test_the_docs_list_every_setting():
         if field.description
     ]
     assert [flag for flag in flags if f"`{flag}" not in docs] == []
+
+
+@pytest.mark.parametrize(
+    ("file", "budgets", "exits"),
+    [
+        ("budget = 200", [12, 50, 200, 800, 3200, None], False),
+        ("budget = 8", [1, 2, 8, 32, 128, None], False),
+        ("budget = 200\nmax_budget = 500", [12, 50, 200, 500, 500, 500], False),
+        ("budget = 200\n[efforts]\nlow = 7", [12, 7, 200, 800, 3200, None], False),
+        ("budget = 9\n[models.m]\nbudget = 160", [10, 40, 160, 640, 2560, None], False),
+        ("", [256, 1024, 4096, 16_384, 65_536, None], False),
+        ("budget = 0", [256, 1024, 4096, 16_384, 65_536, None], False),
+        ("budget = 'auto'", [256, 1024, 4096, 16_384, 65_536, None], True),
+    ],
+)
+def test_efforts_follow_the_operators_budget(config, file, budgets, exits):
+    settings = settings_from(*config(file))
+    efforts = ("minimal", "low", "medium", "high", "xhigh", "max")
+    terms = [terms_for(Request(thinking=Wishes(effort=e)), settings, "m") for e in efforts]
+    assert [each.budget for each in terms] == budgets
+    assert {each.confidence is not None for each in terms} == {exits}
+    assert terms[0].budget_from == "effort"

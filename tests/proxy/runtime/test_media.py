@@ -77,7 +77,7 @@ def test_the_prompt_is_as_long_as_the_chat_routes(seeing_on, templates):
         says("One", "two", PICTURE, picture("red"), "three"),
         {"role": "assistant", "content": "."},
     ]
-    body = {"messages": [*chat, says("And", picture("blue"))], "max_tokens": 1}
+    body = {"messages": [*chat, says("And", picture("blue"))], "max_tokens": 99}
     served, embedded = (seeing_on(backend, script) for backend in ("current", "embedded"))
     urls = served.upstream.url, served.url, embedded.url
     usages = [engines.fetch(url + "/v1/chat/completions", body).json["usage"] for url in urls]

@@ -1,0 +1,1 @@
+"""`thinkcap connect`: prints a coding agent's settings for a running thinkcap."""
