@@ -15,7 +15,7 @@ run: .venv/local-$(DEVICE)
 	$(BIN)/thinkcap serve $(ARGS)
 
 test: .venv/dev servers
-	ENGINE_CACHE="$(CACHE)" $(BIN)/pytest $(ARGS)
+	ENGINE_CACHE="$(CACHE)" $(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 test-servers: .venv/dev servers other-servers
 	ENGINE_CACHE="$(CACHE)" $(BIN)/pytest tests/servers --timeout 1200 $(ARGS)

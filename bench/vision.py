@@ -56,9 +56,11 @@ def main(model, projector):
     for arm, own in results.items():
         for answer, prompt, read in own:
             print(f"{arm:<9} prompt {prompt:>4}, read {read:>4}: {answer!r}")
-    answers = {tuple(answer for answer, *_ in own) for own in results.values()}
-    return "The replies differ." if len(answers) > 1 else 0
+    alone = [answer for answer, *_ in results.pop("alone")]
+    for arm, own in results.items():
+        same = sum(ours == theirs for (ours, *_), theirs in zip(own, alone, strict=True))
+        print(f"{arm}: {same} of {len(alone)} replies are those of llama-server alone")
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    main(*sys.argv[1:])

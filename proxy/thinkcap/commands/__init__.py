@@ -1,1 +1,1 @@
-"""The commands serve, check and tune. Internal: see docs/architecture.md."""
+"""The commands serve, check, connect, tune and report."""

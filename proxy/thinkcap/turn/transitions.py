@@ -1,4 +1,4 @@
-"""The turn, with every transition between its phases. docs/architecture.md draws them.
+"""The turn, with every transition between its phases. The package's docstring lists them.
 
 Tokens go in, and events and legs come out. It does no I/O:
 

@@ -111,7 +111,7 @@ def test_the_spellings_and_routes_of_llama_server(serve_one):
 
 def test_a_route_is_advised_only_where_opening_it_would_help(serve_one):
     proxy = serve_one(long_thought(3))
-    for path in ("/v1/conversations/conv_1", "/api/tags", "/_app/%2e%2e/slots"):
+    for path in ("/v1/conversations/conv_1", "/api/other", "/_app/%2e%2e/slots"):
         reply = proxy.get(path)
         assert (reply.status, "--allow-route" in reply.text) == (403, False)
 

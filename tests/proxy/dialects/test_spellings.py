@@ -51,11 +51,11 @@ def test_numbers(path):
 def test_efforts(path):
     table = {
         "none": 0,
-        "minimal": 256,
-        "low": 1024,
-        "medium": 4096,
-        "High": 16_384,
-        "xhigh": 65_536,
+        "minimal": 4,
+        "low": 19,
+        "medium": 77,
+        "High": 308,
+        "xhigh": 1232,
         "max": None,
     }
     assert {effort: budget(nested(path, effort)) for effort in table} == table

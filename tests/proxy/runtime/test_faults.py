@@ -252,7 +252,8 @@ def test_sigterm_makes_a_thinking_turn_answer(model):
 )
 def test_a_client_that_does_not_read_delays_no_one(serve_on, fields, problem):
     cycle = [word * 200 for word in words(1500)]  # far more than the sockets' buffers hold
-    proxy = serve_on("embedded", {"chains": [[TURN, "<think>", *cycle, cycle[0]]]}, context=32_768)
+    script = {"chains": [[TURN, "<think>", *cycle, cycle[0]]]}
+    proxy = serve_on("embedded", script, "--slots", 1, context=32_768)
     body = json.dumps(
         {"messages": QUESTION, "stream": True, "thinking_budget": 12_000, **fields}
     ).encode()

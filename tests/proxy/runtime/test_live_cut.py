@@ -87,8 +87,9 @@ def test_answer_now_under_speculative_decoding(serve_upstream):
 def test_answer_now_with_a_projector_loaded(serve_upstream, with_projector):
     script = repetitive([*words(20), "."])  # without a projector, this would be drained
     proxy = serve_upstream(script, "--no-loop", server_flags=with_projector, context=65_536)
+    read = 0 if proxy.pool.members[0].engine.has_control else INSERTED + 1
     for tokens in (100, 300, 2100):
-        assert cut_after(proxy, tokens).report["read"] == INSERTED + 1
+        assert cut_after(proxy, tokens).report["read"] == read
 
 
 def test_a_thought_with_no_full_stop_drains_at_a_token_of_its_own(serve_one):

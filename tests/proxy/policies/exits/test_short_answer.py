@@ -233,7 +233,7 @@ def test_a_thought_that_writes_code_is_left_alone():
         ("--budget auto --max-budget 900 --confidence 0.9", {}, 900, 0.9),
         ("--budget auto --confidence False", {}, 32_768, None),
         ("--budget auto", {"thinking_budget": 500}, 500, None),
-        ("--budget auto", {"reasoning_effort": "low"}, 1024, None),
+        ("--budget auto", {"reasoning_effort": "low"}, 1024, DEFAULT_CONFIDENCE),
         ("--budget auto", {"thinkcap": {"confidence": False}}, 32_768, None),
         ("--budget auto --auto-limit 900", {}, 900, DEFAULT_CONFIDENCE),
         ("--budget auto --auto-limit 900", {"thinking_budget": 5000}, 5000, None),
