@@ -33,7 +33,7 @@ spec:
             - {name: models, mountPath: /models, readOnly: true}
       containers:
         - name: thinkcap
-          image: thinkcap:0.2.0
+          image: thinkcap:0.3.0
           env:
             - {name: THINKCAP_UPSTREAM, value: "http://127.0.0.1:8080"}
             - {name: THINKCAP_BUDGET, value: "2048"}

@@ -31,8 +31,10 @@ def measure(url, arm, numbered):
     (number, task), start = numbered, time.monotonic()
     body = {"messages": task["messages"], "tools": task["tools"], "temperature": 0} | ARMS[arm]
     reply = fetch(url + "/v1/chat/completions", body | {"max_tokens": 2 * LONGEST}).json
-    functions = (call["function"] for call in reply["choices"][0]["message"].get("tool_calls", ()))
+    message = reply["choices"][0]["message"]
+    functions = (call["function"] for call in message.get("tool_calls", ()))
     calls = [{"name": f["name"], "arguments": json.loads(f["arguments"])} for f in functions]
+    calls = calls or marking.calls_in(message["content"])  # llama-server leaves SmolLM3's as text.
     return {
         "arm": arm,
         "task": number,

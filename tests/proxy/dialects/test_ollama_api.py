@@ -170,11 +170,13 @@ def test_the_oldest_exchanges_go_when_the_context_is_full(serve_one):
     body = {"messages": [{"role": "system", "content": "s" * 200}, *past, *QUESTION]}
     body |= {"stream": False, "options": GREEDY}
     reply = proxy.post("/api/chat", body).json
-    assert (reply["message"]["content"], 560 < reply["prompt_eval_count"] <= 768) == (REPLY, True)
-    assert "the oldest 36 messages" in reply["thinkcap"]["warning"]
+    assert (reply["message"]["content"], 400 < reply["prompt_eval_count"] <= 640) == (REPLY, True)
+    assert "the oldest 38 messages" in reply["thinkcap"]["warning"]
     assert "too long" in proxy.post("/api/chat", body | {"truncate": False}).json["error"]
-    snug = body | {"messages": [{"role": "user", "content": "x" * 900}]}
-    assert proxy.post("/api/chat", snug).json["message"]["content"] == REPLY
+    brief = [{"role": role, "content": "Hi"} for role in ("user", "assistant")]
+    snug = body | {"messages": [{"role": "system", "content": "s" * 850}, *brief, *QUESTION]}
+    reply = proxy.post("/api/chat", snug).json
+    assert (reply["message"]["content"], reply["thinkcap"].get("warning")) == (REPLY, None)
 
 
 def test_embeddings_come_from_the_upstream(serve_one):

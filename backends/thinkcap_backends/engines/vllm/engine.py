@@ -57,15 +57,20 @@ class VllmEngine(PagedEngine):
         self._has_budget = await self._takes(body | {"thinking_token_budget": 1})
         if not await self._takes(body | {"logit_bias": {"0": 1}}):
             self.honoured -= _NOT_WITH_DRAFTS
-        hello: Json = {"model": self.card.name, "messages": _HELLO}
-        with suppress(Failure):
-            rendered = await self.http.json("/v1/chat/completions/render", hello)
-            self._scale_out_defaults = sampling_in(rendered["sampling_params"])
-        if self.placeholder and self._scale_out_defaults is None:
-            self.layout = replace(self.layout, notes=(*self.layout.notes, _NO_IMAGES))
+        await self._learn_of_scale_out(Leg(ids, 1), seat)
         self.card = replace(
             self.card, ceiling=await self._ceiling(body), thinking_field="reasoning"
         )
+
+    async def _learn_of_scale_out(self, leg: Leg, seat: PagedSeat) -> None:
+        """A router may pass on only one of its two routes."""
+        with suppress(Failure):
+            hello: Json = {"model": self.card.name, "messages": _HELLO}
+            rendered = await self.http.json("/v1/chat/completions/render", hello)
+            if [tokens async for tokens in self._generate(leg, seat)]:
+                self._scale_out_defaults = sampling_in(rendered["sampling_params"])
+        if "vision" in self.card.senses and self._scale_out_defaults is None:
+            self.layout = replace(self.layout, notes=(*self.layout.notes, _NO_IMAGES))
 
     async def _ceiling(self, body: Json) -> int | None:
         """vLLM lowers `max_tokens` without a word, but names it when `min_tokens` is higher."""
