@@ -20,6 +20,7 @@ CYCLE = words(3000)  # longer than any loop that thinkcap looks for
 ENDLESS = [puppet.TURN, "<think>", *CYCLE, CYCLE[0]]
 KEY = "sk-benchmark-on-loopback"
 TOKEN = re.compile(rb'"(reasoning_content|content|text)": ?"[^"]')
+_TWICE = re.compile(rb'("reasoning_content":"[^"]*"),"reasoning":"[^"]*"')
 _FIRST_ANSWER = re.compile(rb'"content": ?"[^"]')
 
 
@@ -125,7 +126,7 @@ async def _stream(session, url, body, expected):
             received.append(chunk)
             last = now
     # An arm that thought more or less than the others would not be comparable.
-    whole = b"".join(received)
+    whole = _TWICE.sub(rb"\1", b"".join(received))
     assert whole.count(b" w") == expected, (url, whole.count(b" w"), whole[-300:])
     return Timing(last - start, first, gap)
 

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from contextlib import closing
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from statistics import median
@@ -82,11 +83,13 @@ def reading(folder, server, turns):
         command = [sys.executable, "-m", "thinkcap", "report", "--state", folder, "--by", by]
         times = [seconds(subprocess.run, command, check=True, capture_output=True) for _ in "123"]
         print(f"report by {by}, with Python's start: {median(times):.2f} s")
-    with engines.thinkcap("--upstream", server.url, "--state", folder) as proxy:
+    (config := folder / "thinkcap.toml").write_text('[keys.admin]\nkey = "k"\nadmin = true')
+    with engines.thinkcap("--upstream", server.url, "--state", folder, "--config", config) as proxy:
         for span in ("hour", "day", "month"):
             url = f"{proxy.url}/thinkcap/history?span={span}"
-            assert engines.fetch(url).json["endings"]
-            print(f"the last {span}: {median(seconds(engines.fetch, url) for _ in range(5)):.3f} s")
+            fetch = partial(engines.fetch, url, headers={"x-api-key": "k"})
+            assert fetch().json["endings"]
+            print(f"the last {span}: {median(seconds(fetch) for _ in range(5)):.3f} s")
 
 
 def chain(folder, server):

@@ -3,8 +3,6 @@
 import re
 from pathlib import Path
 
-import ftfy
-
 from thinkcap_backends.errors import SetupError
 
 _NO_TEXT_HAS = re.compile(r"[\x00\x81\x8d\x8f\x90\x9d]")
@@ -14,6 +12,8 @@ _FENCED = re.compile(r"\A(\s*)```\w*(\n.*\n)```\s*\Z", re.DOTALL)
 
 
 def read_text(path: Path) -> str:
+    import ftfy  # It takes 4 MB, which a proxy that reads no file should not pay.
+
     try:
         text, _ = ftfy.guess_bytes(path.expanduser().read_bytes())
     except OSError as error:
