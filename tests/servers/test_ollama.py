@@ -163,9 +163,14 @@ def test_its_streams_have_the_same_lines(servers, before):
     body = {"model": "puppet", "messages": QUESTION, "think": False, "options": {"temperature": 0}}
     theirs, ours = (fetch(url + "/api/chat", body) for url in (server.url, before(server).url))
     assert ours.headers["Content-Type"] == theirs.headers["Content-Type"]
-    assert shape(list(map(json.loads, ours.text.splitlines()))) == shape(
-        list(map(json.loads, theirs.text.splitlines()))
-    )
+
+    def gist(reply):
+        """Tokens that arrive together share a line of ours, so only the whole text can agree."""
+        *pieces, last = map(json.loads, reply.text.splitlines())
+        said = "".join(piece["message"].pop("content") for piece in pieces)
+        return said, {repr(shape(piece)) for piece in pieces}, shape(last)
+
+    assert gist(ours) == gist(theirs)
 
 
 def test_num_ctx_and_keep_alive_work_as_they_do_there(before, enter, tmp_path):

@@ -265,6 +265,8 @@ def test_sglang_behind_its_router(servers, before, enter, config, tmp_path):
     full = proxy.ask(messages=ask("x" * (launch.CONTEXT - 300)))
     assert (full.answer, full.report["ended_by"]) == (REPLY, "reserve")
     test_one_key_does_not_find_anothers_prompt_in_the_cache(before(router), before, config)
+    native = before(router, "--mode", "native", *config(TEAM)).chat(headers=key("ann"))
+    assert (native.status, "cannot keep one key's cache" in native.text) == (400, True)
 
 
 def test_vllms_scale_out_route_samples_as_its_others_do(before, tmp_path):

@@ -73,7 +73,7 @@ class Proxy:
                 )
                 await runner.setup()
                 await web.TCPSite(runner, "127.0.0.1", 0).start()
-                watching = asyncio.create_task(service.pool.watch(service.profile))
+                watching = asyncio.create_task(service.pool.watch(service.profile, lambda _: None))
                 started.set_result(f"http://127.0.0.1:{runner.addresses[0][1]}")
                 await self._done.wait()
                 watching.cancel()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from thinkcap_backends.errors import UnknownModel
 from thinkcap_backends.leg import Json
+from thinkcap_backends.listing import meant
 from thinkcap_backends.net.http import Http
 from thinkcap_backends.protocol import Engine
 from thinkcap_backends.text.tokenizer_files import TokenizerFiles
@@ -58,12 +59,10 @@ class Server(ABC):
         """The address has stopped answering, so what comes back may be something else."""
 
     def listing_for(self, model: str | None) -> Json:
-        """With just one model, any name means that one."""
-        listing = next((m for m in self.models if model in (m["id"], *m.get("aliases", ()))), None)
-        if listing is None and len(self.models) != 1:
+        if (listing := meant(self.models, model)) is None:
             names = ", ".join(known["id"] for known in self.models)
             raise UnknownModel(f"there is no model {model!r}; choose from: {names}", param="model")
-        return listing or self.models[0]
+        return listing
 
     async def list_models(self) -> None:
         self.models = (await self.http.json("/v1/models"))["data"]

@@ -13,6 +13,7 @@ from thinkcap_backends.errors import (
     Loading,
     Unreachable,
 )
+from thinkcap_backends.listing import meant
 from thinkcap_backends.pool.member import RETRY_SECONDS, Member, healthy
 from thinkcap_backends.pool.queue import Option, Party, Place
 from thinkcap_backends.pool.residents import Resident
@@ -83,10 +84,11 @@ class Lease:
         """Behind a router, wait until the model may be loaded, and keep it so until we move."""
         member = self.member
         assert member
-        name, capacity = member.meant_by(self._model), member.capacity
-        if self._resident or not (name and capacity):
+        listed, capacity = meant(member.source.models, self._model), member.capacity
+        if self._resident or not (listed and capacity):
             return
-        residents, model = member.residents, Resident(name, self._load.runner if self._load else ())
+        residents = member.residents
+        model = Resident(listed["id"], self._load.runner if self._load else ())
         if not residents.admits(model, capacity, member.loaded):
             # If it counted as running, it could hold back the very turns that it waits for.
             self.place.finish()

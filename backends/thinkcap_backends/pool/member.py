@@ -9,6 +9,7 @@ from thinkcap_backends.errors import (
     Failure,
     Rejected,
 )
+from thinkcap_backends.listing import named
 from thinkcap_backends.net.http import Http
 from thinkcap_backends.pool.residents import Residents
 from thinkcap_backends.protocol import Engine, Source
@@ -72,17 +73,8 @@ class Member:
     def only_engine(self) -> Engine | None:
         return self.engine if self.capacity is None else None
 
-    def listed_as(self, model: str | None) -> str | None:
-        listed = (m for m in self.source.models if model in (m["id"], *m.get("aliases", ())))
-        return next((m["id"] for m in listed), None)
-
-    def meant_by(self, model: str | None) -> str | None:
-        """With just one model, any name means that one."""
-        models = self.source.models
-        return models[0]["id"] if len(models) == 1 else self.listed_as(model)
-
     def offers(self, model: str | None) -> bool:
-        return self.listed_as(model) is not None
+        return named(self.source.models, model) is not None
 
     def set_problem(self, problem: str | None) -> None:
         if problem and problem != self.problem:

@@ -53,7 +53,7 @@ class Pool:
     async def watch(
         self,
         on_engine: Callable[[Engine], Awaitable[object]],
-        on_new_kind: Callable[[Member], None] = lambda _: None,
+        on_new_kind: Callable[[Member], None],
     ) -> None:
         """Keep every member's health up to date, until cancelled."""
 

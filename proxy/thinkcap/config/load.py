@@ -1,6 +1,7 @@
 """Gathers the settings. Flags beat the environment, which beats the file."""
 
 import argparse
+import re
 import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -53,6 +54,9 @@ def load(arguments: argparse.Namespace, environment: Mapping[str, str]) -> Setti
     except ValidationError as error:
         where, problem = first_problem(error)
         name = where.partition(".")[0].partition("[")[0]
+        misplaced = re.match(r"there is no setting '([\w-]+)'", problem)
+        if misplaced and misplaced[1].lower().replace("-", "_") in _FLAGS:
+            problem = f"{misplaced[1]} is for the whole server: move it above the first table"
         if name in merged:
             problem = f"{merged[name][1]}{where.removeprefix(name)}: {problem}"
         elif problem.startswith("there is no setting"):
@@ -68,7 +72,8 @@ def _from_file(path: Path) -> dict[str, tuple[Any, str]]:
     try:
         table = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
-        raise SetupError(f"{path} is not valid TOML: {error}") from error
+        hint = '; a word such as "auto" needs quotes' if "Invalid value" in str(error) else ""
+        raise SetupError(f"{path} is not valid TOML: {error}{hint}") from error
     entries = {
         key.strip().lower().replace("-", "_"): (value, f"{path}: {key}")
         for key, value in table.items()

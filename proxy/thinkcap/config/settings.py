@@ -20,6 +20,7 @@ from thinkcap.core.values import Budget, Count, Limit, Lower, Number, Seconds, s
 from thinkcap.model.families.family import FAMILIES, Family
 from thinkcap_backends.engines.embedded.options import DEFAULT_CACHE_RAM, MOST_SLOTS
 
+_ROUTE = re.compile(r"(/v1(/chat/completions)?)?/*$")
 DEFAULT_CONFIDENCE = 0.993
 DEFAULT_EFFORTS = {
     "minimal": 256,
@@ -43,7 +44,7 @@ def base_url(text: str) -> str:
         raise ValueError(f"{text!r} is not an http address such as http://127.0.0.1:8080")
     if url.username or url.query:
         raise ValueError("keep keys out of the address, and pass --upstream-api-key")
-    return f"{url.scheme}://{url.netloc}{url.path.rstrip('/').removesuffix('/v1')}"
+    return f"{url.scheme}://{url.netloc}{_ROUTE.sub('', url.path)}"
 
 
 def _name(text: str) -> str:

@@ -54,12 +54,14 @@ def terms_for(request: Request, settings: Settings, model: str) -> Terms:
     named, source = _named(wishes, sections, settings)
     auto = named == "auto" or (source == "effort" and sections.value("budget") == "auto")
     confidence = _threshold(wishes, sections.value("confidence"), auto=auto)
-    audited = confidence is not None and request.lot < sections.value("audit")
-    fallback = sections.value("auto_limit") if named == "auto" else None
-    budget = None if audited and fallback else fallback or named
-    source = "auto_limit" if fallback else source
+    audited = confidence is not None and request.audit_draw < sections.value("audit")
+    budget, fallback = named, None
+    if named == "auto":
+        fallback, source = sections.value("auto_limit"), "auto_limit"
+        budget = None if audited else fallback
     grace = sections.value("grace", wishes.grace)
-    for name in ("max_budget", "after_tool_budget")[: 1 + bool(request.latest_results)]:
+    ceilings = ["max_budget", "after_tool_budget"] if request.latest_results else ["max_budget"]
+    for name in ceilings:
         for ceiling in sections.values(name):
             if budget is None or ceiling < budget:
                 budget, source = ceiling, name

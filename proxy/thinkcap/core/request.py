@@ -84,7 +84,7 @@ class Request:
     cache_scope: str = ""
     """Requests may share cached prompts only if this is the same. It is empty if all may."""
     streamed: bool = False
-    lot: float = 1
+    audit_draw: float = 1
     """Drawn for each client's request, from 0 to 1. It is audited if this is within the share."""
     preset: str | None = field(default=None, kw_only=True)
     """The one that the client named. `model` is then the preset's own."""

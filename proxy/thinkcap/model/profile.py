@@ -1,7 +1,7 @@
 """What we work out once for each model: its family, its markers and what we insert."""
 
 import asyncio
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from dataclasses import replace
 
 import structlog
@@ -154,12 +154,12 @@ class Profiles:
 
     def __init__(self) -> None:
         self._known: dict[tuple[str, Family | None], Profile] = {}
-        self._learning = asyncio.Lock()
+        self._learning: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def of(self, engine: Engine, family: Family | None) -> Profile:
         key = engine.card.fingerprint, family
         if key not in self._known:
-            async with self._learning:
+            async with self._learning[engine.card.fingerprint]:
                 if key not in self._known:
                     self._known[key] = await Profile.learn(engine, family)
         return self._known[key]

@@ -92,10 +92,10 @@ class NativeTurn:
         await self._count_thinking(limits)
         if self._thought and not self._answering and self._outcome.finish == "stop":
             await self._ask_for_the_answer(handed_on, room)
-        if limits.grace or limits.floor or (deadline and not self._route.can_cut):
-            self._outcome.warning = "grace, min_tokens or the deadline could not be handed on"
         self._outcome.why_no_probes = None if setup.terms.confidence is None else _NO_PROBES
         warnings = [setup.warning, rendered.warning, self._outcome.warning]
+        if limits.grace or limits.floor or (deadline and not self._route.can_cut):
+            warnings.append("grace, min_tokens or the deadline could not be handed on")
         self._outcome.warning = "; ".join(filter(None, warnings)) or None
         return self._outcome
 

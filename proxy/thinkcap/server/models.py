@@ -4,6 +4,7 @@ from thinkcap.config.settings import Settings
 from thinkcap.core.request import Request
 from thinkcap_backends.errors import SetupError
 from thinkcap_backends.leg import Json
+from thinkcap_backends.listing import meant
 from thinkcap_backends.pool.pool import Pool
 
 # Clients disagree on where to look.
@@ -34,8 +35,7 @@ def with_presets(models: list[Json], settings: Settings) -> list[Json]:
     """A preset is described as its model is, because clients look there for the context."""
     listed = {model["id"]: model for model in models}
     for name, preset in settings.presets.items():
-        named = (m for m in models if preset.model in (m["id"], *m.get("aliases", ())))
-        if model := next(named, None) or next(iter(models), None):
+        if model := meant(models, preset.model) if preset.model else next(iter(models), None):
             listed[name] = model | {"id": name} | ({"aliases": []} if "aliases" in model else {})
     return list(listed.values())
 

@@ -20,6 +20,7 @@ from thinkcap.server.passthrough import NO_EMBEDDINGS, Passthrough
 from thinkcap_backends.engines.ollama.server import Ollama
 from thinkcap_backends.errors import EngineLost, NotFound
 from thinkcap_backends.leg import Json
+from thinkcap_backends.net.http import Http
 from thinkcap_backends.pool.member import Member, healthy
 from thinkcap_backends.pool.queue import Party
 
@@ -120,8 +121,8 @@ class OllamaApi:
     async def _version(self, http: web.Request) -> web.Response:
         await self._pool.meet_everyone()
         for member in healthy(self._pool.members):
-            if member.kind == Ollama.kind and member.http:
-                return json_response(await member.http.json(http.path))
+            if ollama := _ollama_of(member):
+                return json_response(await ollama.json(http.path))
         return json_response({"version": catalogue.VERSION})
 
     async def _heartbeat(self, _: web.Request) -> web.Response:
@@ -134,9 +135,9 @@ class OllamaApi:
             raise EngineLost(self._pool.members[0].problem or "no upstream lists a model")
         entries: list[Json] = []
         for member in members:
-            if member.kind == Ollama.kind and member.http:
+            if ollama := _ollama_of(member):
                 patience = self._pool.load_seconds
-                entries += (await member.http.json(path, patience=patience, pooled=False))["models"]
+                entries += (await ollama.json(path, patience=patience, pooled=False))["models"]
             else:
                 entries += made_up(member)
         return {entry["name"]: entry for entry in entries}
@@ -155,7 +156,11 @@ class OllamaApi:
 
     async def _is_on_ollama(self, body: Json) -> bool:
         await self._pool.meet_everyone()
-        return all(member.kind == Ollama.kind for member in self._pool.offering(body["model"]))
+        return all(map(_ollama_of, self._pool.offering(body["model"])))
 
     async def _relay(self, http: web.Request, body: Json) -> web.StreamResponse:
         return await self._passthrough.forward(http, orjson.dumps(body), self._party_of(http))
+
+
+def _ollama_of(member: Member) -> Http | None:
+    return member.http if member.kind == Ollama.kind else None

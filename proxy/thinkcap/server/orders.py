@@ -81,8 +81,10 @@ class Orders:
         sameness = await self._bodies.work(len(data), partial(Sameness.of, http, data))
         self._refuse_if_closing()
         owner = self._access.owner(http)
-        scope, lot = self._access.cache_scope(owner), random.random()
-        sent = partial(replace, owner=owner, cache_scope=scope, streamed=order.stream, lot=lot)
+        scope, draw = self._access.cache_scope(owner), random.random()
+        sent = partial(
+            replace, owner=owner, cache_scope=scope, streamed=order.stream, audit_draw=draw
+        )
         requests = [
             with_preset(sent(request), self._service.settings) for request in order.requests
         ]

@@ -24,6 +24,7 @@ NO_EMBEDDINGS = f"the embedded engine neither embeds nor reranks: {FOR_SEVERAL_M
 _EMBEDDINGS = re.compile(r"/(v1/)?(embeddings?|rerank|reranking)")
 _GENERATE = re.compile(r"/(completions?|infill)")
 _USE_A_SLOT = re.compile(f"{_GENERATE.pattern}|{_EMBEDDINGS.pattern}")
+_OLLAMAS_WORK = re.compile(r"/api/(generate|embed|embeddings)")
 _OTHER_POSTS = re.compile(r"/(tokenize|detokenize|apply-template)")
 # Routes of llama-server and Ollama that would work if they were opened.
 _CLOSED = re.compile(
@@ -107,7 +108,7 @@ class Passthrough:
         model = http.query.get("model")
         if self._pool.has_a_choice:
             model = await self._model_in(body) or model
-        needs_slot = bool(_USE_A_SLOT.fullmatch(http.path))
+        needs_slot = bool(_USE_A_SLOT.fullmatch(http.path) or _OLLAMAS_WORK.fullmatch(http.path))
         visit = self._pool.visit(model, needs_slot=needs_slot, party=party)
         upstream = (await held.enter_async_context(visit)).http
         assert upstream

@@ -43,7 +43,9 @@ def test_each_agent_gets_the_model_and_its_context(serve_one, printed, with_proj
 
     _, config, catalogue = re.split("(?m)^# For .*", printed("codex", *where))
     [entry] = json.loads(catalogue)["models"]
-    assert tomllib.loads(config)["model"] == entry["slug"] == ODD_NAME
+    merged = tomllib.loads(config + "approval_policy = 'never'")
+    assert (merged["model"], merged["approval_policy"]) == (entry["slug"], "never")
+    assert entry["slug"] == ODD_NAME
     assert (entry["context_window"], entry["input_modalities"]) == (8192, ["text", "image"])
 
     provider = json.loads(printed("opencode", *where))["provider"]["thinkcap"]
@@ -53,11 +55,11 @@ def test_each_agent_gets_the_model_and_its_context(serve_one, printed, with_proj
 def test_a_key_is_asked_for_and_never_printed(serve_one, printed, capsys, monkeypatch):
     where = "--url", serve_one(long_thought(3), "--api-key", "secret").url
     assert main(["connect", "codex", *where]) == 1
-    assert "set THINKCAP_API_KEY" in capsys.readouterr().err
-    monkeypatch.setenv("THINKCAP_API_KEY", "secret")
+    assert "set THINKCAP_CLIENT_KEY" in capsys.readouterr().err
+    monkeypatch.setenv("THINKCAP_CLIENT_KEY", "secret")
     for client in ("claude", "codex", "opencode"):
         text = printed(client, *where)
-        assert ("THINKCAP_API_KEY" in text, "secret" in text) == (True, False)
+        assert ("THINKCAP_CLIENT_KEY" in text, "secret" in text) == (True, False)
 
 
 def test_a_preset_can_be_named(serve_one, printed, config, capsys):
@@ -70,3 +72,13 @@ def test_a_preset_can_be_named(serve_one, printed, config, capsys):
 def test_a_thinkcap_that_is_not_there_is_named(capsys):
     assert main(["connect", "claude", "--port", str(engines.free_port())]) == 1
     assert "no thinkcap is ready at" in capsys.readouterr().err
+
+
+def test_a_teams_config_file_will_do_with_or_without_the_variable(
+    serve_one, printed, config, monkeypatch
+):
+    file = config('[keys.ann]\nkey = "secret"')
+    words = "claude", "--url", serve_one(long_thought(3), *file).url, *map(str, file)
+    without = printed(*words)
+    monkeypatch.setenv("THINKCAP_CLIENT_KEY", "secret")
+    assert printed(*words) == without

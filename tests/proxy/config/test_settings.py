@@ -72,6 +72,8 @@ def test_a_file_as_people_really_write_it(config, encoding):
             "[models.a]\nwrapup = ''",
             r"models\.a: there is no setting 'wrapup'; did you mean 'wrap_up'",
         ),
+        ("[presets.fast]\nmax_queue = 1", "presets.fast: max_queue is for the whole server"),
+        ("budget = auto", "needs quotes"),
         ("[efforts]\nhgih = 1", "did you mean 'high'"),
         ("family = 'gptoss'", "did you mean 'gpt-oss'"),
         ("budget = 'lots'", "thinkcap.toml: budget: it should be a valid integer"),
@@ -133,3 +135,8 @@ def test_efforts_follow_the_operators_budget(config, file, budgets, exits):
     assert [each.budget for each in terms] == budgets
     assert {each.confidence is not None for each in terms} == {exits}
     assert terms[0].budget_from == "effort"
+
+
+@pytest.mark.parametrize("ending", ["", "/", "/v1/", "/v1/chat/completions"])
+def test_an_upstream_may_be_pasted_with_its_route(ending):
+    assert settings_from("--upstream", f"a:1/llm{ending}").upstream == ("http://a:1/llm",)

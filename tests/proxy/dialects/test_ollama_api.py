@@ -79,6 +79,7 @@ def test_langchain_runs_a_tool_loop(serve_one):
         ({"think": True}, None, None, False),
         ({"think": False}, 0, None, False),
         ({"think": "High"}, None, "high", False),
+        ({"options": {"think": 128}}, 128, None, False),
         ({"think": 0}, 0, None, False),
         ({"think": "1,024"}, 1024, None, False),
         ({"think": " AUTO"}, None, None, True),
@@ -171,7 +172,7 @@ def test_the_oldest_exchanges_go_when_the_context_is_full(serve_one):
     body |= {"stream": False, "options": GREEDY}
     reply = proxy.post("/api/chat", body).json
     assert (reply["message"]["content"], 400 < reply["prompt_eval_count"] <= 640) == (REPLY, True)
-    assert "the oldest 38 messages" in reply["thinkcap"]["warning"]
+    assert "the oldest 36 messages" in reply["thinkcap"]["warning"]
     assert "too long" in proxy.post("/api/chat", body | {"truncate": False}).json["error"]
     brief = [{"role": role, "content": "Hi"} for role in ("user", "assistant")]
     snug = body | {"messages": [{"role": "system", "content": "s" * 850}, *brief, *QUESTION]}
@@ -202,3 +203,26 @@ def test_errors_have_ollamas_shape_and_models_cannot_be_changed(serve_one, confi
         assert (reply.status, cause in reply.json["error"]) == (status, True)
     assert proxy.get("/api/tags").json["models"][-1]["name"] == "quick"
     assert proxy.get("/", method="HEAD").status == proxy.get("/api/version").status == 200
+
+
+def test_truncation_keeps_the_question_and_whatever_leaves_room(serve_one, templates):
+    proxy = serve_one(long_thought(3, template=templates["Qwen3.5-4B"]), context=2048)
+
+    def length(*messages, **options):
+        listed = [{"role": role, "content": content} for role, content in messages]
+        reply = proxy.post("/api/chat", {"messages": listed, "stream": False, "options": options})
+        return reply.json["prompt_eval_count"]
+
+    assert length(("system", "S"), ("user", "x" * 1850), ("system", "Be brief")) > 1850
+    document = ("user", "x" * 1850), ("assistant", "Got it"), ("user", "Sum it up")
+    assert length(*document, num_predict=50) > 1850 > length(*document, num_predict=500)
+    assert length(("user", "x" * 1650), *document[1:], num_predict=500) > 1650
+
+
+def test_a_context_never_grows_past_what_a_request_may_hold():
+    past = [{"role": role, "content": "x" * 100_000} for role in ("user", "assistant") * 3]
+    packed = context.packed([{"role": "system", "content": "S"}, *past])
+    body = parse_json(json.dumps({"prompt": "?", "context": packed, "tools": [WEATHER]}).encode())
+    [own] = read_generate(body).requests
+    assert [message["role"] for message in own.messages] == ["system", "user", "assistant", "user"]
+    assert not own.tools

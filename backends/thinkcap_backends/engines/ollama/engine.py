@@ -29,7 +29,7 @@ from thinkcap_backends.sampling import beyond
 from thinkcap_backends.text.vocabulary import Vocabulary
 
 _GLANCE = 8  # An opener has no more tokens than this.
-# Ollama itself plans with this figure. Asking for the true one would empty the slot's cache.
+# Ollama itself plans with this. Having it count an image's tokens would empty the slot's cache.
 _IMAGE_TOKENS = 768
 _NO_OTHERS: Json = {"top_logprobs": []}
 

@@ -41,7 +41,7 @@ class Ollama(Server):
         listed = (await self.http.json("/api/tags"))["models"]
         self._digests = {model["name"]: model["digest"] for model in listed}
         self.models = list(map(_listing, listed))
-        # That question may hang while a model loads, which says nothing of the server's health.
+        # `/api/ps` may hang while a model loads, which says nothing of the server's health.
         if self._asking is None or self._asking.done():
             self._asking = asyncio.create_task(self._ask_what_is_loaded())
         return True

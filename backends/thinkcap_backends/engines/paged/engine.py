@@ -12,7 +12,7 @@ from thinkcap_backends.conversation import Conversation
 from thinkcap_backends.engines.paged import sampling
 from thinkcap_backends.engines.paged.model import ModelFacts
 from thinkcap_backends.engines.paged.routes import Route, Routes
-from thinkcap_backends.errors import EngineError, Rejected
+from thinkcap_backends.errors import EngineError
 from thinkcap_backends.grammar.gbnf.compiler import compile_gbnf
 from thinkcap_backends.grammar.gbnf.xgrammar import for_xgrammar
 from thinkcap_backends.grammar.kinds import Compiled, Constraint, Trial
@@ -98,8 +98,8 @@ class PagedEngine(Engine):
             return None
         try:
             return await self.measure_image(medium)
-        except EngineError as error:
-            raise Rejected(str(error)) from error
+        except EngineError:  # The image need not be at fault, so the chat route gets to try it.
+            return None
 
     @abstractmethod
     async def measure_image(self, image: Medium) -> int | None: ...

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from dataclasses import replace
 
+from thinkcap_backends.chat_route import HandedOn
 from thinkcap_backends.engines.paged.engine import MOST_SEQUENCES, Layout, PagedEngine, PagedSeat
 from thinkcap_backends.engines.paged.model import ModelFacts
 from thinkcap_backends.engines.paged.server import PagedServer
@@ -74,7 +75,18 @@ class _Routed(SglangEngine):
         if reason in (None, "abort"):
             raise BrokenStream(self.http.url)
 
+    def chat_fields(self, request: HandedOn) -> Json:
+        if "cache_salt" in request.sampling:
+            raise Rejected(
+                "this request needs sglang-router's chat route, which cannot keep one key's cache "
+                "from another's: set share_cache for the keys, or give each worker as an --upstream"
+            )
+        return super().chat_fields(request)
+
     def _without(self, banned: tuple[int, ...]) -> str:
-        """A grammar in place of biases. It can ban the end of a turn only as the first token."""
+        """A grammar in place of biases, which the router drops.
+
+        A turn may end wherever its grammar is whole, so asking for one token delays the end.
+        """
         repeated = "*" if self.card.vocabulary.ends.isdisjoint(banned) else "+"
         return f"root ::= ExcludeToken({', '.join(map(str, sorted(banned)))}){repeated}"

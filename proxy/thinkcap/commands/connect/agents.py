@@ -5,7 +5,8 @@ import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 
-KEY = "THINKCAP_API_KEY"
+KEY = "THINKCAP_CLIENT_KEY"
+"""Not `THINKCAP_API_KEY`, from which a proxy in the same shell would take a key to accept."""
 _MOST_OUTPUT = 32_000
 # With a catalogue entry, Codex uses none of its own instructions.
 _INSTRUCTIONS = (
@@ -51,30 +52,34 @@ def claude(served: Served) -> Files:
         **dict.fromkeys(("ANTHROPIC_MODEL", *sizes), served.model),
         "CLAUDE_CODE_MAX_CONTEXT_TOKENS": served.context,
         "CLAUDE_CODE_MAX_OUTPUT_TOKENS": served.output,
-        "CLAUDE_CODE_EFFORT_LEVEL": "medium",  # That is thinkcap's own budget.
+        "CLAUDE_CODE_EFFORT_LEVEL": "medium",  # Its own default would be four times --budget.
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": 1,
     }
     lines = [f"export {name}={shlex.quote(str(value))}" for name, value in variables.items()]
-    token = f'"${KEY}"' if served.needs_a_key else "none"
+    token = f'"${{{KEY}:?}}"' if served.needs_a_key else "none"
     return {
         "the shell that runs claude": "\n".join([*lines, f"export ANTHROPIC_AUTH_TOKEN={token}"])
     }
 
 
 def codex(served: Served) -> Files:
+    provider = {"name": "thinkcap", "base_url": f"{served.url}/v1", "wire_api": "responses"}
+    if served.needs_a_key:
+        provider["env_key"] = KEY
     config = [
-        f"model = {json.dumps(served.model, ensure_ascii=False)}",
+        f"model = {_toml(served.model)}",
         'model_provider = "thinkcap"',
         'model_catalog_json = "thinkcap-models.json"',
         "show_raw_agent_reasoning = true",
         'web_search = "disabled"',
-        "\n[model_providers.thinkcap]",
-        'name = "thinkcap"',
-        f"base_url = {json.dumps(served.url + '/v1', ensure_ascii=False)}",
-        'wire_api = "responses"',
-        *[f'env_key = "{KEY}"'] * served.needs_a_key,
+        # With no table header, the user's own lines below these keep their meaning.
+        *(f"model_providers.thinkcap.{name} = {_toml(its)}" for name, its in provider.items()),
     ]
-    efforts = {"low": "A quarter of", "medium": "Exactly", "high": "Four times"}
+    efforts = {
+        "low": "A quarter of medium",
+        "medium": "The usual budget",
+        "high": "Four times that",
+    }
     entry = {
         **dict.fromkeys(("slug", "display_name"), served.model),
         "context_window": served.context,
@@ -83,8 +88,8 @@ def codex(served: Served) -> Files:
         "shell_type": "unified_exec",
         "default_reasoning_level": "medium",
         "supported_reasoning_levels": [
-            {"effort": effort, "description": f"{share} thinkcap's budget"}
-            for effort, share in efforts.items()
+            {"effort": effort, "description": description}
+            for effort, description in efforts.items()
         ],
         "truncation_policy": {"mode": "tokens", "limit": min(served.context // 8, 10_000)},
         "visibility": "list",
@@ -95,8 +100,8 @@ def codex(served: Served) -> Files:
         "base_instructions": _INSTRUCTIONS,
     }
     return {
-        "~/.codex/config.toml": "\n".join(config),
-        "~/.codex/thinkcap-models.json": json.dumps({"models": [entry]}, indent=2),
+        "the top of ~/.codex/config.toml": "\n".join(config),
+        "a second file, ~/.codex/thinkcap-models.json": json.dumps({"models": [entry]}, indent=2),
     }
 
 
@@ -114,6 +119,10 @@ def opencode(served: Served) -> Files:
     }
     config = {"model": f"thinkcap/{served.model}", "provider": {"thinkcap": provider}}
     return {"opencode.json": json.dumps(config, indent=2)}
+
+
+def _toml(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
 
 
 AGENTS: dict[str, Callable[[Served], Files]] = {

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 import sys
 from urllib.parse import quote
 
@@ -9,7 +10,10 @@ from thinkcap.commands.connect.agents import AGENTS, KEY, Served
 from thinkcap.config.settings import Settings, base_url
 from thinkcap_backends.errors import NotFound, Rejected, SetupError, Unreachable
 from thinkcap_backends.leg import Json
+from thinkcap_backends.listing import named
 from thinkcap_backends.net.http import Http
+
+_ROOMY_CONTEXT = 32_768
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +24,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def connect(settings: Settings, arguments: argparse.Namespace) -> int:
     """Only the settings go to the standard output, so that a shell or a file can take them."""
     url = arguments.url or f"http://127.0.0.1:{settings.port}"
-    files = AGENTS[arguments.client](asyncio.run(_served(url, arguments.name, settings)))
+    served = asyncio.run(_served(url, arguments.name, settings))
+    if served.needs_a_key:
+        print(f"# Wherever the agent runs, export {KEY} with your key.", file=sys.stderr)
+    if served.context < _ROOMY_CONTEXT:
+        print(f"# An agent will soon fill a context of {served.context:,}.", file=sys.stderr)
+    files = AGENTS[arguments.client](served)
     for place, text in files.items():
         print(f"# For {place}:", file=sys.stdout if len(files) > 1 else sys.stderr)
         print(text, end="\n\n" if len(files) > 1 else "\n", flush=True)
@@ -28,7 +37,8 @@ def connect(settings: Settings, arguments: argparse.Namespace) -> int:
 
 
 async def _served(url: str, name: str | None, settings: Settings) -> Served:
-    key = next(iter(settings.api_key), None)
+    configured = [*settings.api_key, *(own.key for own in settings.keys.values())]
+    key = os.environ.get(KEY, "").strip() or next(iter(configured), None)
     proxy = Http(url, key, settings.load_timeout)
     try:
         model = _choose((await proxy.json("/v1/models"))["data"], name)
@@ -41,17 +51,18 @@ async def _served(url: str, name: str | None, settings: Settings) -> Served:
     except (Unreachable, NotFound, KeyError) as error:
         raise SetupError(f"no thinkcap is ready at {url}: start it, or pass --url") from error
     except SetupError as error:
-        raise SetupError(f"{url} needs a valid key: set {KEY}") from error
+        problem = "refuses that key" if key else "needs a key"
+        raise SetupError(f"{url} {problem}: set {KEY} to one of its own") from error
     finally:
         await proxy.close()
     return Served(url, model, context, "vision" in able, needs_a_key=key is not None)
 
 
 def _choose(models: list[Json], name: str | None) -> str:
-    named = [m["id"] for m in models if name is None or name in (m["id"], *m.get("aliases", ()))]
-    names = ", ".join(model["id"] for model in models)
-    if not named:
+    model = named(models, name) if name else next(iter(models), None)
+    names = ", ".join(each["id"] for each in models)
+    if model is None:
         raise Rejected(f"there is no model {name!r}; choose from: {names}")
     if name is None and len(models) > 1:
-        print(f"# This is for {named[0]!r}. With --name, choose from: {names}", file=sys.stderr)
-    return str(named[0])
+        print(f"# This is for {model['id']!r}. With --name, choose from: {names}", file=sys.stderr)
+    return str(model["id"])

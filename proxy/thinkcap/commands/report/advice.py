@@ -36,7 +36,7 @@ def _table_of(by: str, name: str) -> str | None:
 def _advice(group: Group) -> list[str]:
     audit = group.audit
     if group.thoughts < ENOUGH:
-        return [f"# {group.thoughts} thoughts are too few for advice, which needs {ENOUGH}."]
+        return [f"# Too few thoughts for advice: {group.thoughts} of the {ENOUGH} that it needs."]
     if audit["turns"]:
         return _from_the_audit(group)
     if group.ended_by["confident"]:

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from thinkcap.observe.report import ENOUGH, NOT_CUT, Group
 from thinkcap_backends.leg import Json
 
-_USE = ("turns", "thoughts", "median", "90%", "longest", "thinking", "of time", "cut", "why")
+_USE = ("turns", "thoughts", "median", "90%", "longest", "tokens", "time", "share", "cut", "why")
 _AUDIT = ("audited", "exits", "tokens saved", "seconds saved", "same reply")
-_UNDER_USE = "The median, 90% and longest are lengths of thoughts, in tokens."
+_UNDER_USE = """\
+The median, 90% and longest are lengths of thoughts. Tokens and time are all the thinking, and share
+is its part of the turns' time. Why lists the cuts, and then the turns that were not whole:
+truncated ones ran out of max_tokens."""
 _UNDER_AUDIT = """\
 Saved is the thinking after an exit, less all probes. In brackets are 95% intervals.
 Only calls, values and short answers can be compared."""
@@ -39,6 +42,7 @@ def _use(group: Group) -> tuple[str, ...]:
     return (
         _name(group),
         *("-" if n is None else f"{n:,}" for n in (figures["turns"], group.thoughts, *lengths)),
+        f"{figures['thinking_tokens']:,}",
         _duration(thinking),
         _percent(thinking, thinking + answering),
         _percent(group.cut, group.thoughts),

@@ -7,15 +7,21 @@ the conversation itself, one number for each character.
 import json
 from contextlib import suppress
 
+from thinkcap.dialects.limits import MOST_MARKS
 from thinkcap.dialects.wire import invalid
 from thinkcap_backends.leg import Json
 
 _PREFIX = "thinkcap-1:"
+_LONGEST = MOST_MARKS * 4 // 5
 
 
 def packed(messages: list[Json]) -> list[int]:
+    """The oldest messages go once it is so long that the next request could be refused."""
     pairs = [[message["role"], message["content"]] for message in messages]
-    return list(map(ord, _PREFIX + json.dumps(pairs, ensure_ascii=False)))
+    first = int(bool(pairs) and pairs[0][0] == "system")
+    while len(text := json.dumps(pairs, ensure_ascii=False)) > _LONGEST and pairs[first:]:
+        del pairs[first : first + 2]
+    return list(map(ord, _PREFIX + text))
 
 
 def unpacked(context: list[int]) -> list[Json]:

@@ -46,7 +46,6 @@ class Body(Wire):
 
     model: str | None = None
     stream: bool = True
-    think: Any = None
     format: Json | Annotated[Literal["", "json"], Lower] = ""
     options: _Options = _Options()
     keep_alive: Annotated[Number, BeforeValidator(_seconds)] | None = None
@@ -66,10 +65,12 @@ class Body(Wire):
         """Ollama's own clients send no field that they do not know, so `options` takes ours too."""
         options = self.options.model_extra or {}
         fields = {name: its for name, its in options.items() if name in _PASSED_ON}
-        fields |= {name: its for name, its in raw.items() if name in thinking.FIELDS}
-        if self.think is not None:
+        fields |= {
+            name: its for name, its in raw.items() if name in thinking.FIELDS and its is not None
+        }
+        if (think := fields.get("think")) is not None:
             fields["enable_thinking"] = True  # A `think` that says otherwise still wins.
-            if re.fullmatch(r"auto|[\d.,]+", str(self.think).strip().lower()):
+            if re.fullmatch(r"auto|[\d.,]+", str(think).strip().lower()):
                 fields["reasoning_budget_tokens"] = fields.pop("think")
         if self.format != "":
             schema = {} if self.format == "json" else self.format

@@ -65,7 +65,9 @@ def read_chat(raw: Json) -> Order:
     writer = ChatLines(body)
     if not body.messages:
         raise NoTurn(raw, writer.loaded())
-    return _as_a_chat(body, raw, list(_in_openais_form(body.messages)), writer)
+    messages = list(_in_openais_form(body.messages))
+    fields = body.translated(raw) | {"messages": messages, "tools": raw.get("tools")}
+    return _as_a_chat(body, fields, writer)
 
 
 def read_generate(raw: Json) -> Order:
@@ -85,13 +87,13 @@ def read_generate(raw: Json) -> Order:
         earlier = [{"role": "system", "content": body.system}, *said]
     asked = [*earlier, {"role": "user", "content": body.prompt}]
     question = {"role": "user", "content": _content(body.prompt, body.images)}
-    return _as_a_chat(body, raw, [*earlier, question], GenerateLines(body, asked))
+    fields = body.translated(raw) | {"messages": [*earlier, question]}
+    return _as_a_chat(body, fields, GenerateLines(body, asked))
 
 
-def _as_a_chat(body: Body, raw: Json, messages: list[Json], writer: Lines) -> Order:
-    fields = body.translated(raw) | {"messages": messages, "tools": raw.get("tools")}
-    fields |= {"logprobs": body.logprobs, "top_logprobs": body.top_logprobs}
-    return _ours(chat.read(fields), body, writer)
+def _as_a_chat(body: Body, fields: Json, writer: Lines) -> Order:
+    logprobs = {"logprobs": body.logprobs, "top_logprobs": body.top_logprobs}
+    return _ours(chat.read(fields | logprobs), body, writer)
 
 
 def _ours(order: Order, body: Body, writer: Lines) -> Order:

@@ -43,7 +43,7 @@ class Lines(Writer):
 
     def loaded(self) -> Json:
         """The reply to a request that asks for no turn."""
-        return self._piece() | {"done": True, "done_reason": "un" * self._unloads + "load"}
+        return self._piece() | {"done": True, "done_reason": "unload" if self._unloads else "load"}
 
     def whole(self, choices: Sequence[list[Event]]) -> Json:
         return self._piece(self._fields(choices[0])) | self.ending(self.reply.outcome)
@@ -140,7 +140,7 @@ class GenerateLines(Lines):
         """The space with which a raw prompt is continued is a part of the text."""
         if isinstance(event, Markup):
             self._keeps_space &= event.text.isspace()
-            return event.text * self._keeps_space
+            return event.text if self._keeps_space else ""
         return super().answer_in(event)
 
     def ending(self, outcome: Outcome) -> Json:

@@ -19,7 +19,8 @@ MOST_PIXELS = 64_000_000
 MARK = f"<medium-{secrets.token_hex(8)}>"
 """Stands for a medium in a prompt's text. No client can know it, so none can spell it."""
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "PPM", "TIFF", "AVIF", "PSD", "TGA")
-_SOUNDS = (b"RIFF", b"fLaC", b"ID3", b"\xff", b"OggS")
+_SOUNDS = (b"RIFF", b"fLaC", b"ID3", b"\xff", b"OggS", b"\0\0\0", b"\x1aE\xdf\xa3")
+"""How sounds begin. llama.cpp would unpack any other file as an image, whatever its size."""
 
 
 class Measured(dict[str, object]):
@@ -27,7 +28,7 @@ class Measured(dict[str, object]):
 
     def __init__(self, part: Json, medium: Medium, tokens: int) -> None:
         super().__init__(part)
-        self.medium = medium, tokens
+        self.medium, self.tokens = medium, tokens
 
 
 async def with_usable_media(request: Request, engine: Engine) -> Request:
@@ -59,7 +60,7 @@ async def with_usable_media(request: Request, engine: Engine) -> Request:
 
 def marked(messages: Sequence[Json]) -> tuple[list[Json], list[tuple[Medium, int]]]:
     """The messages as text with a `MARK` for each medium, and the media with their lengths."""
-    media = [part.medium for part in _media_in(messages) if isinstance(part, Measured)]
+    media = [(p.medium, p.tokens) for p in _media_in(messages) if isinstance(p, Measured)]
     texts = (_with_marks(m) if isinstance(m.get("content"), list) else m for m in messages)
     return list(texts), media
 
@@ -111,7 +112,7 @@ def _checked(data: str, *, is_a_sound: bool) -> Medium:
     if not is_a_sound:
         _check_image(file)
     elif not file.startswith(_SOUNDS) or file.startswith(b"\xff\xd8") or file[8:12] == b"WEBP":
-        raise Rejected("it is no WAV, MP3, FLAC or Ogg file")
+        raise Rejected("it is no WAV, MP3, FLAC, Ogg, M4A or WebM file")
     medium = Medium(base64.b64encode(file).decode(), is_a_sound)
     _ = medium.digest  # This thread works it out, and not the event loop.
     return medium
