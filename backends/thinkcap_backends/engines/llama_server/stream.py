@@ -96,6 +96,9 @@ class Stream:
 
     async def _spelt_anew(self, text: str, last: int) -> list[int]:
         """The last token is kept as it is, since it may be the first of an ending."""
+        if self._ending_is_due:  # What the client has not seen of a cut thought will not be missed.
+            self.report.loss = "a live cut came inside a character"
+            return [last]
         self.report.loss = "the model wrote bytes that are not UTF-8"
         before = text.removesuffix(self.engine.card.vocabulary.text([last]))
         return await self.engine.tokenize([before], continues=True) + [last] * (before != text)

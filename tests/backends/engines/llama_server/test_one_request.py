@@ -180,6 +180,19 @@ def test_a_live_cut_inside_a_character(serve_one, qwen):
         assert result.thought.endswith(CLOSING)
 
 
+def test_a_live_cut_shows_no_half_of_a_character(serve_one):
+    """Nine tokens in ten end inside one, and the control route forces the wrap-up even there."""
+    cycle = [
+        b"\x98\x80" * (n % 10 > 0) + b" %d" % n + b"\xf0\x9f" * (n % 10 < 9) for n in range(3000)
+    ]
+    script = {"chains": [[TURN, "<think>", *cycle, cycle[0]]]}
+    proxy = serve_one(script, "--no-loop", context=65_536)
+    for _ in range(5):
+        result = proxy.stream(on_thought=proxy.answer_now)
+        assert (result.answer, result.thought.endswith(CLOSING)) == (REPLY, True)
+        assert ("\ufffd" in result.thought, "reread" in result.report) == (False, False)
+
+
 def test_log_probabilities_are_those_of_the_models_own_tokens(serve_upstream, qwen):
     proxy = serve_upstream(qwen("Yes", "!"))
     choice = proxy.create(3, logprobs=True).choices[0]
