@@ -14,8 +14,10 @@ ENGINES := CACHE="$(CACHE)" DEVICE="$(DEVICE)" PATH="$(CURDIR)/$(BIN):$(PATH)" s
 run: .venv/local-$(DEVICE)
 	$(BIN)/thinkcap serve $(ARGS)
 
+# The tests start hundreds of Pythons, each of which would otherwise compile the source again.
+test: export PYTHONDONTWRITEBYTECODE =
 test: .venv/dev servers
-	ENGINE_CACHE="$(CACHE)" $(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+	ENGINE_CACHE="$(CACHE)" $(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 test-servers: .venv/dev servers other-servers
 	ENGINE_CACHE="$(CACHE)" $(BIN)/pytest tests/servers --timeout 1200 $(ARGS)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -10,11 +11,14 @@ import tempfile
 import time
 import urllib.error
 import urllib.request
+from collections import deque
+from contextlib import suppress
 from pathlib import Path
 
 CACHE = Path(os.environ.get("ENGINE_CACHE") or Path.home() / ".cache/thinkcap")
 SOURCE = max((p for p in CACHE.glob("llama.cpp-*") if (p / "models").is_dir()), default=None)
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+_LATELY_GIVEN = deque(maxlen=500)
 
 
 def server_binary(build):
@@ -27,8 +31,14 @@ def server_binary(build):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """A server is slow to bind it, so neither the system nor another worker may give it out."""
+    first = 10_000 + 2000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+    while True:
+        port = first + secrets.randbelow(2000)
+        if port not in _LATELY_GIVEN:
+            with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+                _LATELY_GIVEN.append(port)
+                return port
 
 
 class Reply:

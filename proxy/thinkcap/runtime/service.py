@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
@@ -116,12 +117,14 @@ class Service:
     async def _respond_on(
         self, lease: Lease, request: Request, run: Run, validation: Validation
     ) -> Outcome:
-        setup = await self.setup(request, lease.engine)
-        run.model, run.build = lease.engine.card.name, lease.engine.card.build
-        run.terms, run.thinking_field = setup.terms, lease.engine.card.thinking_field
-        if cause := self._why_native(setup):
-            return await self._natively(setup, lease, cause, run, validation.emit)
-        return await self._over_ids(setup, lease, run, validation)
+        with ExitStack() as preparing:
+            preparing.enter_context(request.once("siblings", Siblings).preparing())
+            setup, card = await self.setup(request, lease.engine), lease.engine.card
+            run.model, run.build, run.thinking_field = card.name, card.build, card.thinking_field
+            run.terms = setup.terms
+            if not (cause := self._why_native(setup)):
+                return await self._over_ids(setup, lease, run, validation, preparing)
+        return await self._natively(setup, lease, cause, run, validation.emit)
 
     def _why_native(self, setup: Setup) -> str | None:
         request = setup.request
@@ -148,11 +151,12 @@ class Service:
         return await turn.run(lease)
 
     async def _over_ids(
-        self, setup: Setup, lease: Lease, run: Run, validation: Validation
+        self, setup: Setup, lease: Lease, run: Run, validation: Validation, preparing: ExitStack
     ) -> Outcome:
+        """The request's other choices do not start until `preparing` has been left."""
         request, prompts = setup.request, self.prompts(setup)
         earlier = run.resumes if run.resumes and run.resumes.fits(setup.engine.card) else None
-        with request.once("siblings", Siblings).preparing():
+        with preparing:
             prompt = earlier.prompt if earlier else await _prompt(setup, prompts)
             run.prompt_tokens = len(prompt.ids)
             if prompt.warning:

@@ -28,6 +28,7 @@ from tests.support.scripts import (
     words,
     would_close,
 )
+from thinkcap_backends.engines.embedded import checkpoints
 from thinkcap_backends.media import UNFILLED, Medium, between, filled_in
 
 OSLO = [("weather", '{"city": "Oslo"}')]
@@ -177,7 +178,9 @@ def test_an_image_is_read_once_for_choices_forks_and_later_turns(seeing_on, arch
         "confident"
     ] * 2
     cached = sorted(ended.outcome.cached_tokens for ended in proxy.recent)
-    assert cached == [0, first.usage.prompt_tokens - 1]
+    # The worker may have read all of the prompt before it hears of the second choice. That one then
+    # starts from the checkpoint just before the prompt's end.
+    assert (cached[0], cached[1] >= first.usage.prompt_tokens - checkpoints.TAIL) == (0, True)
     answered = {"role": "assistant", "content": REPLY}
     same, other = (
         proxy.ask(5, messages=[says(image, "What is this?"), answered, says("Sure?")])
@@ -223,6 +226,13 @@ def test_the_embedded_engine_sees_what_llama_server_does(
         for each in (map, clients.map):
             for own, expected in zip(each(odds, [proxy.url] * 5, chats), theirs, strict=True):
                 assert own == pytest.approx(expected, abs=0.02)
+
+
+def test_choices_with_an_image_go_to_llama_server_as_one_request(seeing_on):
+    proxy, large = seeing_on("current", long_thought(3), slots=4), picture("red", (2000, 2000))
+    before = proxy.upstream.tokens_read
+    usage = proxy.create(messages=[says(large, "x" * 500)], n=4).usage
+    assert proxy.upstream.tokens_read - before <= usage.prompt_tokens
 
 
 def test_a_projector_costs_a_turn_of_text_nothing(seeing_on):
