@@ -24,6 +24,7 @@ NO_EMBEDDINGS = f"the embedded engine neither embeds nor reranks: {FOR_SEVERAL_M
 _EMBEDDINGS = re.compile(r"/(v1/)?(embeddings?|rerank|reranking)")
 _GENERATE = re.compile(r"/(completions?|infill)")
 _USE_A_SLOT = re.compile(f"{_GENERATE.pattern}|{_EMBEDDINGS.pattern}")
+# These take a slot too, but are not open: only our own Ollama routes forward them.
 _OLLAMAS_WORK = re.compile(r"/api/(generate|embed|embeddings)")
 _OTHER_POSTS = re.compile(r"/(tokenize|detokenize|apply-template)")
 # Routes of llama-server and Ollama that would work if they were opened.

@@ -4,6 +4,8 @@ import re
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, suppress
 from dataclasses import replace
+from heapq import nlargest
+from operator import itemgetter
 
 from thinkcap_backends.chat_route import HandedOn
 from thinkcap_backends.engines.paged.engine import PagedEngine, PagedSeat
@@ -32,6 +34,9 @@ _NO_GRAMMAR = (
     "the reasoning parser of {} keeps a grammar from holding in this model's answer: "
     "start vLLM with --enable-scale-out, or without --reasoning-parser"
 )
+
+_Odds = tuple[int, float, list[tuple[int, float]]]
+"""A token, its log probability, and its alternatives with theirs."""
 
 
 class VllmEngine(PagedEngine):
@@ -148,27 +153,13 @@ class VllmEngine(PagedEngine):
         return body | {"model": self.card.name, "max_tokens": leg.limit, "stream_options": usage}
 
     def _complete(self, leg: Leg, seat: PagedSeat) -> AsyncGenerator[Tokens, None]:
-        def logprobs(choice: Json) -> Iterator[Json]:
-            given = choice["logprobs"]
-            rows = choice["token_ids"], given["token_logprobs"], given["top_logprobs"]
-            for token, value, top in zip(*rows, strict=True):
-                others = ((int(name.removeprefix("token_id:")), its) for name, its in top.items())
-                yield self.logprob(token, value, sorted(others, key=lambda o: -o[1])[:count])
-
         body = self._body(leg) | {"prompt": leg.ids, "return_token_ids": True}
         if count := alternatives(leg.sampling):
             body |= {"logprobs": count, "return_tokens_as_token_ids": True}
-        return self._stream("/v1/completions", body, leg, seat, logprobs)
+        return self._stream("/v1/completions", body, leg, seat, _completion_odds)
 
     def _generate(self, leg: Leg, seat: PagedSeat) -> AsyncGenerator[Tokens, None]:
         """This route takes images, and can be told that a grammar is to hold at once."""
-
-        def logprobs(choice: Json) -> Iterator[Json]:
-            for entry in choice["logprobs"]["content"]:
-                others = [(other["token_id"], other["logprob"]) for other in entry["top_logprobs"]]
-                others.sort(key=lambda other: -other[1])
-                yield self.logprob(entry["token_id"], entry["logprob"], others[:count])
-
         fields = {**(self._scale_out_defaults or {}), **self._body(leg)}
         if count := alternatives(leg.sampling):
             fields["logprobs"] = count
@@ -177,7 +168,7 @@ class VllmEngine(PagedEngine):
         if leg.media:
             urls = (image_url(each.data) for each in leg.media)
             body["content_parts"] = [{"type": "image_url", "url": url} for url in urls]
-        return self._stream("/inference/v1/generate", body, leg, seat, logprobs)
+        return self._stream("/inference/v1/generate", body, leg, seat, _generation_odds)
 
     async def _stream(
         self,
@@ -185,10 +176,10 @@ class VllmEngine(PagedEngine):
         body: Json,
         leg: Leg,
         seat: PagedSeat,
-        logprobs: Callable[[Json], Iterator[Json]],
+        odds_in: Callable[[Json], Iterator[_Odds]],
     ) -> AsyncGenerator[Tokens, None]:
         """To stop, it hangs up. The server stops at once, and keeps the blocks."""
-        ended = False
+        ended, count = False, alternatives(leg.sampling) or 0
         async with aclosing(self.events(path, body, seat.route, len(leg.ids))) as own:
             async for events in own:
                 tokens = Tokens([])
@@ -197,7 +188,10 @@ class VllmEngine(PagedEngine):
                         tokens.ids += choice["token_ids"]
                         ended = choice.get("finish_reason") not in (None, "abort")
                         if choice.get("logprobs"):
-                            tokens.logprobs += logprobs(choice)
+                            tokens.logprobs += (
+                                self.logprob(token, value, nlargest(count, others, itemgetter(1)))
+                                for token, value, others in odds_in(choice)
+                            )
                     if usage := event.get("usage"):
                         seat.note_usage(usage)
                 if tokens.ids:
@@ -257,3 +251,17 @@ class VllmEngine(PagedEngine):
         ids = await self.tokenize([choice["message"]["content"]], continues=True)
         ending = [min(self.card.vocabulary.ends)] if choice["finish_reason"] == "stop" else []
         yield Tokens(ids + ending)
+
+
+def _completion_odds(choice: Json) -> Iterator[_Odds]:
+    given = choice["logprobs"]
+    rows = choice["token_ids"], given["token_logprobs"], given["top_logprobs"]
+    for token, value, top in zip(*rows, strict=True):
+        others = [(int(name.removeprefix("token_id:")), its) for name, its in top.items()]
+        yield token, value, others
+
+
+def _generation_odds(choice: Json) -> Iterator[_Odds]:
+    for entry in choice["logprobs"]["content"]:
+        others = [(other["token_id"], other["logprob"]) for other in entry["top_logprobs"]]
+        yield entry["token_id"], entry["logprob"], others

@@ -37,6 +37,7 @@ class Lines(Writer):
         self._unloads = body.keep_alive == 0
         self._began = time.monotonic()
         self._calls = 0
+        self._blank = self.said("", "", [])
 
     @abstractmethod
     def said(self, answer: str, thought: str, calls: list[Json]) -> Json: ...
@@ -55,7 +56,7 @@ class Lines(Writer):
         """Clients show either the thinking or the answer of a line, so none has both."""
         lines = []
         for _, alike in groupby(events, lambda event: isinstance(event, Thought)):
-            if (fields := self._fields(list(alike))) != self._fields([]):
+            if (fields := self._fields(list(alike))) != self._blank:
                 lines.append(self._piece(fields))
         if isinstance(outcome := events[-1], Outcome):
             lines.append(self._piece() | self.ending(outcome))
@@ -88,7 +89,7 @@ class Lines(Writer):
 
     def _piece(self, fields: Json | None = None) -> Json:
         envelope = {"model": self._model or self.run.name, "created_at": timestamp(time.time())}
-        return envelope | (fields or self._fields([])) | {"done": False}
+        return envelope | (fields or self._blank) | {"done": False}
 
     def _fields(self, events: list[Event]) -> Json:
         calls = []
