@@ -146,7 +146,7 @@ def test_a_turn_waits_for_its_upstream_to_come_back(serve_upstream):
 
 @pytest.mark.usefixtures("impatient")
 def test_without_another_upstream_the_stream_ends_in_an_error(serve_one):
-    proxy = serve_one(long_thought())
+    proxy = serve_one(endless(), context=65_536)
     with pytest.raises(openai.APIError, match=proxy.upstream.url):
         proxy.stream(on_thought=lambda _: proxy.upstream.kill())
 
@@ -154,13 +154,15 @@ def test_without_another_upstream_the_stream_ends_in_an_error(serve_one):
 @pytest.mark.usefixtures("impatient")
 @pytest.mark.parametrize("dialect", ["responses", "messages"])
 def test_every_dialects_client_raises_on_an_error_event(serve_one, dialect):
-    proxy = serve_one(long_thought())
+    proxy = serve_one(endless(), context=65_536)
     if dialect == "responses":
         stream = proxy.openai.responses.create(model="x", input="Hi", stream=True)
     else:
+        thinking = {"type": "adaptive"}  # Without it the model answers at once.
         stream = proxy.anthropic.messages.create(
-            model="x", messages=QUESTION, max_tokens=8000, stream=True
+            model="x", messages=QUESTION, max_tokens=60_000, thinking=thinking, stream=True
         )
+    wait_for(lambda: any(run.thought_tokens for run in proxy.running))
     proxy.upstream.kill()
     with pytest.raises(Exception, match="lost the connection to upstream"):
         list(stream)
