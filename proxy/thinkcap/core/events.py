@@ -119,7 +119,7 @@ class Outcome:
     read: int | None = None
     reread: int = 0
     """Tokens that the engine had to read again, over all legs."""
-    warning: str | None = None
+    warnings: tuple[str, ...] = ()
     timings: Json = field(default_factory=dict)
     prompt: str | None = None
     """The text that the engine read, if that was asked for."""
@@ -131,6 +131,9 @@ class Outcome:
     audit: Finding | None = None
     remakes: int = 0
     """How often a value that broke a promise was made again."""
+
+    def warn(self, *warnings: str | None) -> None:
+        self.warnings += tuple(filter(None, warnings))
 
 
 Text = Thought | Answer | Markup | CallArguments

@@ -89,8 +89,8 @@ def report(outcome: Outcome) -> Json:
         fields |= {"probes": outcome.probes, "probe_tokens": outcome.probe_tokens}
     if outcome.remakes:
         fields["remakes"] = outcome.remakes
-    if outcome.warning:
-        fields["warning"] = outcome.warning
+    if outcome.warnings:
+        fields["warning"] = "; ".join(outcome.warnings)
     return fields
 
 

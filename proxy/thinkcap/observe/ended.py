@@ -69,7 +69,7 @@ class Ended:
     @classmethod
     def of(cls, run: Run, problem: str | None = None, trouble: Trouble | None = None) -> Self:
         now, terms = time.monotonic(), run.terms
-        outcome = run.outcome and replace(run.outcome, prompt=None, stop_string=None, warning=None)
+        outcome = run.outcome and replace(run.outcome, prompt=None, stop_string=None, warnings=())
         return cls(
             id=run.id,
             owner=run.owner,

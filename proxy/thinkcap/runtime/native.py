@@ -93,10 +93,9 @@ class NativeTurn:
         if self._thought and not self._answering and self._outcome.finish == "stop":
             await self._ask_for_the_answer(handed_on, room)
         self._outcome.why_no_probes = None if setup.terms.confidence is None else _NO_PROBES
-        warnings = [setup.warning, rendered.warning, self._outcome.warning]
+        self._outcome.warn(*setup.warnings, rendered.warning)
         if limits.grace or limits.floor or (deadline and not self._route.can_cut):
-            warnings.append("grace, min_tokens or the deadline could not be handed on")
-        self._outcome.warning = "; ".join(filter(None, warnings)) or None
+            self._outcome.warn("grace, min_tokens or the deadline could not be handed on")
         return self._outcome
 
     async def _guarded(self) -> Chat:
@@ -245,4 +244,4 @@ class NativeTurn:
         if outcome.ended_by == limits.reason:
             outcome.reasoning_tokens = limits.thinking
         elif self.thought_tokens > limits.thinking + _SLACK:
-            outcome.warning = "the upstream's own budget did not hold on this model"
+            outcome.warn("the upstream's own budget did not hold on this model")

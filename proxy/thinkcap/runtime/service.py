@@ -16,6 +16,7 @@ from thinkcap.model.prompt.build import Prompt, Prompts
 from thinkcap.model.prompt.history import MEDIA, fitted
 from thinkcap.model.prompt.media import with_usable_media
 from thinkcap.model.prompt.memory import Memory
+from thinkcap.model.prompt.once import awaited_once
 from thinkcap.model.prompt.truncation import truncated
 from thinkcap.policies.exits.audit import Audit
 from thinkcap.runtime.driver import Driver
@@ -73,10 +74,13 @@ class Service:
     async def setup(self, request: Request, engine: Engine) -> Setup:
         terms = terms_for(request, self.settings, engine.card.name)
         profile = await self.profile(engine)
-        fit = partial(fitted, request, engine.card, profile.traits.appended_roles)
+
+        async def history() -> Request:
+            fit = fitted(request, engine.card, profile.traits.appended_roles)
+            return await with_usable_media(fit, engine)
+
         # Only the conversation is shared, because each choice has a seed of its own.
-        shared = request.once(("history", engine.card.identity), fit)
-        shared = await with_usable_media(shared, engine)
+        shared = await awaited_once(request, ("history", engine), history)
         sampling = request.sampling
         if request.cache_scope and engine.takes_a_cache_salt:  # A client's own salt still counts.
             salted = ascii([request.cache_scope, sampling.get("cache_salt")]).encode()
@@ -96,8 +100,7 @@ class Service:
         run.kind, validation = request.kind, Validation(request, emit)
         outcome = await self._respond(request, run, validation)
         if why := outcome.why_no_probes:
-            warning = f"the thinking cannot end early, because {why}"
-            outcome = replace(outcome, warning="; ".join(filter(None, [warning, outcome.warning])))
+            outcome.warn(f"the thinking cannot end early, because {why}")
         return await validation.passed(outcome)
 
     async def _respond(self, request: Request, run: Run, validation: Validation) -> Outcome:
@@ -257,7 +260,7 @@ def _outcome(setup: Setup, turn: Turn, ledger: Ledger) -> Outcome:
         reused=after_cut.reused,
         read=after_cut.read,
         reread=0 if setup.hides_cache_counts else ledger.reread,
-        warning="; ".join(filter(None, [setup.warning, turn.warning, ledger.advice])) or None,
+        warnings=(*setup.warnings, *filter(None, [turn.warning, ledger.advice])),
         timings=ledger.timings,
         why_no_probes=setup.why_no_probes or ledger.why_no_probes,
         probes=ledger.probes,

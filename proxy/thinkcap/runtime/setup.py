@@ -72,12 +72,11 @@ class Setup:
         return self.engine.why_no_probes if is_wanted else None
 
     @property
-    def warning(self) -> str | None:
+    def warnings(self) -> tuple[str, ...]:
         """What the request asks for that its turn cannot enforce."""
         limited = self.terms.budget is not None or self.terms.confidence is not None
-        warnings = [self.profile.warning if limited else None]
-        warnings += [*self.request.warnings, self.unhonoured]
-        return "; ".join(filter(None, warnings)) or None
+        unenforced = self.profile.warning if limited else None
+        return tuple(filter(None, [unenforced, *self.request.warnings, self.unhonoured]))
 
     @property
     def unhonoured(self) -> str | None:

@@ -1,6 +1,6 @@
 """Holds a reply to what its request was promised: which tools, how many calls, valid values."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from thinkcap.core.events import (
     Answer,
@@ -91,8 +91,8 @@ class Validation:
         held, self._attempt.held = self._attempt.held, []
         if held:
             self._emit(held)
-        told = [outcome.warning, *self._attempt.remarks[:_MOST_TOLD]]
-        return replace(outcome, warning="; ".join(filter(None, told)) or None)
+        outcome.warn(*self._attempt.remarks[:_MOST_TOLD])
+        return outcome
 
     def _note(self, event: Event) -> bool:
         """Return whether the event is part of the reply. A call too many is not."""

@@ -34,6 +34,6 @@ async def warm_up(setup: Setup, prompt: Prompt, lease: Lease) -> Outcome:
         prompt_tokens=len(ids),
         cached_tokens=min(ledger.cached, len(ids)),
         mode=setup.engine.card.mode,
-        warning=setup.warning,
+        warnings=setup.warnings,
         timings=ledger.timings,
     )

@@ -7,6 +7,7 @@ import struct
 import sys
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
@@ -28,6 +29,7 @@ from tests.support.scripts import (
     words,
     would_close,
 )
+from thinkcap.model.prompt.media import _check_image
 from thinkcap_backends.engines.embedded import checkpoints
 from thinkcap_backends.media import UNFILLED, Medium, between, filled_in
 
@@ -233,6 +235,13 @@ def test_choices_with_an_image_go_to_llama_server_as_one_request(seeing_on):
     before = proxy.upstream.tokens_read
     usage = proxy.create(messages=[says(large, "x" * 500)], n=4).usage
     assert proxy.upstream.tokens_read - before <= usage.prompt_tokens
+
+
+def test_the_choices_of_a_request_check_an_image_once(seeing_on):
+    proxy = seeing_on("current", long_thought(3), slots=4)
+    with patch("thinkcap.model.prompt.media._check_image", wraps=_check_image) as check:
+        assert len(proxy.create(messages=LOOK, n=4).choices) == 4
+    assert check.call_count == 1
 
 
 def test_a_projector_costs_a_turn_of_text_nothing(seeing_on):

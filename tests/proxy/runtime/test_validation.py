@@ -11,6 +11,7 @@ from tests.support.puppet import EOS
 from tests.support.scripts import WEATHER, calls_weather, calls_with, thinks, words
 from thinkcap.core.events import Answer, CallArguments, CallEnd, CallStart, Outcome
 from thinkcap.core.request import Request
+from thinkcap.dialects.reply import report
 from thinkcap.runtime.validation import Validation
 from thinkcap_backends.grammar.gbnf import calls, compiler
 
@@ -24,7 +25,7 @@ def tool(parameters):
 async def warning(events, finish="stop", **request):
     validation = Validation(Request(strict=False, **request), lambda _: None)
     validation.emit(events)
-    return (await validation.passed(Outcome(finish))).warning
+    return report(await validation.passed(Outcome(finish))).get("warning")
 
 
 def test_a_loose_answer_that_breaks_its_schema_says_so(serve_one):

@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import orjson
@@ -17,6 +17,7 @@ from thinkcap.model.prompt.fallback import render
 from thinkcap.model.prompt.guard import fragments, joiner_for
 from thinkcap.model.prompt.media import MARK, marked
 from thinkcap.model.prompt.memory import Memory, Recall
+from thinkcap.model.prompt.once import awaited_once
 from thinkcap_backends.errors import ContextExceeded, Rejected
 from thinkcap_backends.grammar.syntax import HERMES, NAME
 from thinkcap_backends.leg import Json
@@ -64,14 +65,6 @@ class Prompt:
         return len(self.recall.ids) if self.recall else 0
 
 
-@dataclass
-class _Build:
-    """The first choice of a request builds the prompt, and the others wait for the result."""
-
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    result: Prompt | Rejected | None = None
-
-
 class Prompts:
     """Builds the prompts for one engine, and remembers the ids that they were made of."""
 
@@ -89,20 +82,11 @@ class Prompts:
         self, request: Request, variables: Mapping[str, Any], *, must_fit: bool = True
     ) -> Prompt:
         card = self._engine.card
-        build = request.once(("prompt", card.identity, card.context, must_fit), _Build)
-        async with build.lock:
-            if build.result is None:
-                try:
-                    build.result = await self._build(request, variables, must_fit)
-                except Rejected as refusal:
-                    # A copy has no traceback, which would tie the large texts into a cycle.
-                    build.result = Rejected(str(refusal), param=refusal.param)
-                    raise
-        if isinstance(build.result, Rejected):
-            raise build.result
+        key = "prompt", card.identity, card.context, must_fit
+        prompt = await awaited_once(request, key, lambda: self._build(request, variables, must_fit))
         if must_fit:
-            self._check_length(len(build.result.ids))
-        return build.result
+            self._check_length(len(prompt.ids))
+        return prompt
 
     def remember(self, prompt: Prompt, response: Sequence[int]) -> None:
         if recall := prompt.recall:
