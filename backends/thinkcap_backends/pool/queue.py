@@ -83,7 +83,6 @@ class Queue:
 
     def __init__(self) -> None:
         self._waiters: list[_Waiter] = []
-        self._waking = False
         self.settled = asyncio.Event()
         """Set whenever every turn for which there is room has taken it."""
         self.settled.set()
@@ -110,18 +109,15 @@ class Queue:
         return self.settled.is_set() and any(waiter.place is place for waiter in self._waiters)
 
     def wake(self) -> None:
-        """Look at the options again, once the running task has taken or given back its own."""
-        if not self._waiters:
-            self.settled.set()
-        elif not self._waking:
-            self._waking = True
-            self.settled.clear()
-            asyncio.get_running_loop().call_soon(self._call_next)
+        """Look at the options again, once the running task has taken or given back its own.
 
-    def _call_next(self) -> None:
-        self._waking = False
-        if head := self._head():
-            head[0].called.set()
+        Any waiter can do the looking. The oldest is mostly next, and then need not call another.
+        """
+        if self._waiters:
+            self.settled.clear()
+            self._waiters[0].called.set()
+        else:
+            self.settled.set()
 
     def _head(self) -> tuple[_Waiter, Option[Any]] | None:
         awaited: set[Hashable] = set()
