@@ -10,7 +10,8 @@ from tests.support.clients import settle
 from thinkcap_backends.engines.llama_server.checkpoints import KEPT, Checkpoints
 from thinkcap_backends.engines.llama_server.pacing import USUAL_LEG, Pacing
 from thinkcap_backends.engines.llama_server.primers import Primers
-from thinkcap_backends.engines.llama_server.traffic import SeatState, Traffic
+from thinkcap_backends.engines.llama_server.state import SeatState
+from thinkcap_backends.engines.llama_server.traffic import Traffic
 from thinkcap_backends.leg import Leg
 from thinkcap_backends.pool import residents
 from thinkcap_backends.pool.queue import Option, Place, Queue

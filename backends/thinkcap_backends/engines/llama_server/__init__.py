@@ -11,9 +11,10 @@ route is the server's way to end a running request's thinking, which old builds 
 
     server, connect, survey, habits   recognize it, and learn its vocabulary and its cache
     engine, cells                     give a turn a seat, and say who leaves a full context
-    seat, pacing, choices             turn a leg into requests
-    traffic, likeness                 hold a newcomer back while a similar turn is in a gap
+    seat, fields, pacing, choices     turn a leg into requests
+    state, traffic, likeness          hold a newcomer back while a similar turn is in a gap
     primers, checkpoints              leave the checkpoints that the chat route would
+    hang_ups, crash_guard             make it safe to send a turn's next request
     ending, drain                     set up the sampler, to write the cut or only to stop
     stream, recovery                  read events into ids
     projector                         spell ids as text, where the server takes nothing else

@@ -7,7 +7,7 @@ be, so nothing is reserved. When the cells run low, one turn steps out and goes 
 import math
 from collections.abc import Collection
 
-from thinkcap_backends.engines.llama_server.traffic import SeatState
+from thinkcap_backends.engines.llama_server.state import SeatState, Stage
 
 _MARGIN = 1 / 16  # It stays free for the tokens that are made while a turn steps out.
 _FOR_A_START = 64
@@ -24,15 +24,18 @@ class Cells:
     def admit(self, tokens: int) -> bool:
         return not self._seats or self._free(self._seats) >= tokens + _FOR_A_START
 
-    def relieve(self) -> None:
-        """The longest reply frees the most cells. Those that would lose more than time go last."""
-        if self._free(self._seats) >= 0:  # This runs for every token, and nearly always ends here.
-            return
-        # A turn that is still waiting to begin holds nothing on the server.
-        present = [s for s in self._seats if (s.admitted or not s.prompt) and not s.steps_out]
-        able = [seat for seat in present if seat.admitted]
-        if len(present) > 1 and able and self._free(present) < 0:
-            max(able, key=lambda seat: (not seat.should_stay, seat.made)).steps_out = True
+    def crowds_out(self, seat: SeatState) -> bool:
+        """Whether this is the turn that has to step out now. Each asks for itself, at every token.
+
+        The longest reply frees the most cells. Those that would lose more than time go last.
+        """
+        if self._free(self._seats) >= 0:
+            return False
+        present = [s for s in self._seats if s.stage is not Stage.WAITING and not s.steps_out]
+        if len(present) < 2 or self._free(present) >= 0:
+            return False
+        able = (other for other in present if other.admitted)
+        return seat is max(able, key=lambda other: (not other.should_stay, other.made))
 
     def _free(self, seats: Collection[SeatState]) -> float:
         if self.size is None:

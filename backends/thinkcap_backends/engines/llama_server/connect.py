@@ -1,5 +1,6 @@
 """Gets to know the model on a llama-server, and makes its engine."""
 
+from collections.abc import Awaitable
 from pathlib import PurePath
 
 import structlog
@@ -7,15 +8,10 @@ import structlog
 from thinkcap_backends.engines.llama_server.client import Client
 from thinkcap_backends.engines.llama_server.drain import START_TAG, Drain
 from thinkcap_backends.engines.llama_server.engine import LlamaServer
-from thinkcap_backends.engines.llama_server.habits import (
-    learn_habits,
-    slots_if_shown,
-)
+from thinkcap_backends.engines.llama_server.habits import learn_habits, slots_if_shown
 from thinkcap_backends.engines.llama_server.projector import COUNTING_ROUTE, Projector
 from thinkcap_backends.engines.llama_server.survey import learn_vocabulary
-from thinkcap_backends.errors import (
-    NotFound,
-)
+from thinkcap_backends.errors import NotFound
 from thinkcap_backends.leg import Json
 from thinkcap_backends.protocol import ModelCard
 from thinkcap_backends.text.vocabulary import Vocabulary, fingerprint
@@ -45,10 +41,12 @@ async def connect(client: Client, props: Json, listing: Json, shared_context: bo
         senses=frozenset(sense for sense, has in props.get("modalities", {}).items() if has),
         verbose=habits.verbose,
     )
-    has_control = await _has_control(client)
+    has_control = await _is_routed(client.end_reasoning("none"))
     drain = await _find_drain(client, props, vocabulary) if has_control else None
     engine = LlamaServer(client, card, slots, pieces, has_control, drain, habits)
-    if card.senses and await _has_route(client, COUNTING_ROUTE):  # An old build cannot count media.
+    greeting = {"messages": [{"role": "user", "content": "Hi"}]}
+    # An old build cannot count a medium's tokens.
+    if card.senses and await _is_routed(client.post(COUNTING_ROUTE, greeting)):
         engine.projector = Projector(client, vocabulary, props["media_marker"])
     await engine.learn_its_context(shared_context)
     for advice in engine.advice:
@@ -61,17 +59,9 @@ async def _adapters(client: Client) -> list[str]:
     return [f"{PurePath(lora['path']).name}*{lora['scale']}" for lora in listed if lora["scale"]]
 
 
-async def _has_control(client: Client) -> bool:
+async def _is_routed(request: Awaitable[object]) -> bool:
     try:
-        await client.end_reasoning("none")
-    except NotFound:
-        return False
-    return True
-
-
-async def _has_route(client: Client, path: str) -> bool:
-    try:
-        await client.post(path, {"messages": [{"role": "user", "content": "Hi"}]})
+        await request
     except NotFound:
         return False
     return True

@@ -2,33 +2,25 @@
 
 import asyncio
 from array import array
-from collections import deque
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager, closing
 
 from thinkcap_backends.engines.llama_server.cells import Cells
 from thinkcap_backends.engines.llama_server.checkpoints import Checkpoints
 from thinkcap_backends.engines.llama_server.choices import Choices
 from thinkcap_backends.engines.llama_server.client import Client, Events
+from thinkcap_backends.engines.llama_server.crash_guard import CrashGuard
 from thinkcap_backends.engines.llama_server.drain import Drain
 from thinkcap_backends.engines.llama_server.ending import has_one_spelling
-from thinkcap_backends.engines.llama_server.habits import (
-    Habits,
-    shares_a_context,
-)
+from thinkcap_backends.engines.llama_server.habits import Habits, shares_a_context
 from thinkcap_backends.engines.llama_server.native import NativeRoute
 from thinkcap_backends.engines.llama_server.primers import Primers
 from thinkcap_backends.engines.llama_server.projector import Projector
 from thinkcap_backends.engines.llama_server.recovery import index_fragments
 from thinkcap_backends.engines.llama_server.seat import ServerSeat
-from thinkcap_backends.engines.llama_server.traffic import SeatState, Traffic
-from thinkcap_backends.errors import (
-    BrokenStream,
-    ContextFull,
-    EngineError,
-    Failure,
-    Rejected,
-)
+from thinkcap_backends.engines.llama_server.state import SeatState, Stage
+from thinkcap_backends.engines.llama_server.traffic import Traffic
+from thinkcap_backends.errors import BrokenStream, ContextFull, EngineError, Rejected
 from thinkcap_backends.leg import Cue, Json
 from thinkcap_backends.media import Medium, Placed
 from thinkcap_backends.net.http import reading_patience
@@ -38,9 +30,6 @@ DEFAULT_SLOTS = 4
 """Without `--parallel` the server has this many, and they share one context."""
 _READING_MARGIN = 4
 _CUES_KEPT = 128
-_RELEASE_SECONDS = 2
-_POLL_SECONDS = 0.005
-_BLIND_WAIT_SECONDS = 0.25
 
 
 class LlamaServer(Engine):
@@ -73,8 +62,7 @@ class LlamaServer(Engine):
         self.cells = Cells(self.traffic.seats)
         self.choices = Choices()
         self.seconds_per_token = habits.seconds_per_token
-        self.bare_prompts: deque[int] = deque(maxlen=4 * slots)
-        """The lengths of prompts that a slot was left holding with nothing after them."""
+        self.crash_guard = CrashGuard(slots) if habits.checkpoints and not has_control else None
         self._knows_its_context = self._has_overflowed = False
         self._learning = asyncio.Lock()
         self._pieces = pieces
@@ -163,7 +151,7 @@ class LlamaServer(Engine):
 
     @asynccontextmanager
     async def visit(self, tokens: int = 0) -> AsyncIterator[None]:
-        async with self._held_by(state := SeatState(cells=tokens)):
+        async with self._held_by(state := SeatState(cells=tokens, stage=Stage.VISITING)):
             self.traffic.note_request(state)
             yield
 
@@ -204,39 +192,6 @@ class LlamaServer(Engine):
         slowest = reading_patience(self.card.context if media else prompt_tokens)
         at_its_pace = min(prompt_tokens, 2048) * self.seconds_per_token * _READING_MARGIN
         return slowest if media else min(at_its_pace, slowest) or slowest
-
-    def note_progress(self, state: SeatState, prompt_tokens: int, made: int) -> None:
-        state.cells, state.left = prompt_tokens + made, state.limit - made
-        if state.on_its_way or not state.running:
-            state.running, state.on_its_way = True, False
-            self.traffic.notify()
-        self.cells.relieve()
-
-    async def slot_released(self, limit: int) -> None:
-        """Wait until the server has noticed a hang-up, or the next request would go elsewhere.
-
-        It sends no word of that, so `/slots` is asked. `limit` is the request's `n_predict`.
-        """
-        try:
-            async with asyncio.timeout(_RELEASE_SECONDS):
-                while await self._strays(limit):
-                    await asyncio.sleep(_POLL_SECONDS)
-        except TimeoutError:
-            pass  # The request that looks like ours is another client's.
-        except Failure:
-            await asyncio.sleep(_BLIND_WAIT_SECONDS)
-
-    async def _strays(self, limit: int) -> bool:
-        busy = (slot for slot in await self.client.slots() if slot["is_processing"])
-        started = (seat for seat in self.traffic.seats if seat.running and not seat.on_its_way)
-        wanted = sum(seat.limit == limit for seat in started)
-        return sum(slot["params"]["n_predict"] == limit for slot in busy) > wanted
-
-    def control_tokens_in(self, texts: Iterable[str]) -> list[str]:
-        """Stop strings only see the control tokens that a request lists."""
-        vocabulary, joined = self.card.vocabulary, "\0".join(texts)
-        spellings = (vocabulary.special[token] for token in vocabulary.control)
-        return [spelling for spelling in spellings if spelling in joined]
 
 
 def _why_no_probes(habits: Habits) -> str | None:

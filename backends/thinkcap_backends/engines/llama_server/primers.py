@@ -9,7 +9,8 @@ from collections.abc import Collection, Sequence
 
 from thinkcap_backends.engines.llama_server.checkpoints import BEFORE_THE_END, Checkpoints
 from thinkcap_backends.engines.llama_server.likeness import are_alike, is_fetched, shared_length
-from thinkcap_backends.engines.llama_server.traffic import SeatState, Traffic
+from thinkcap_backends.engines.llama_server.state import SeatState
+from thinkcap_backends.engines.llama_server.traffic import Traffic
 
 _SPACING = 8192  # of the chat route's checkpoints at earlier messages
 

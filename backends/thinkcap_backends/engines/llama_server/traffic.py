@@ -7,56 +7,13 @@ under way, so the waiting always ends.
 """
 
 import asyncio
-from array import array
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 from thinkcap_backends.engines.llama_server.client import Client
 from thinkcap_backends.engines.llama_server.likeness import are_alike, shared_length
+from thinkcap_backends.engines.llama_server.state import SeatState, Stage
 from thinkcap_backends.errors import Failure
-
-_NEAR = 32  # tokens
-
-
-@dataclass(eq=False)
-class SeatState:
-    """Where one turn stands on the server, as far as the other turns need to know."""
-
-    prompt: "array[int]" = field(default_factory=lambda: array("i"))
-    """Empty for a request that is passed through, which takes no part in the rule."""
-    cells: int = 0
-    """The ids that its slot holds, or is about to."""
-    slot: int | None = None
-    """The server tells it only at the end of a request."""
-    branch_point: int = 0
-    """Where its last message begins, if its slot has a checkpoint there."""
-    admitted: bool = False
-    has_gaps: bool = False
-    """Another request is expected after this one."""
-    running: bool = False
-    """It has a request out. If its slot holds an earlier one, the server must have started it."""
-    on_its_way: bool = False
-    """Its request has been sent, and has not been seen to start."""
-    limit: int = 0
-    """That request's `n_predict`."""
-    left: int = 0
-    """How many of those tokens are still to come."""
-    borrowed: int = 0
-    """How many of its cells are another choice's too."""
-    should_stay: bool = False
-    """It cannot well step out, because it is inside a grammar or shares its request."""
-    steps_out: bool = False
-    """It has to leave the context to the others for a while."""
-
-    @property
-    def made(self) -> int:
-        return self.cells - len(self.prompt)
-
-    @property
-    def exposed(self) -> bool:
-        """Whether a request that is sent now may find its slot idle."""
-        return not self.running or (self.has_gaps and self.left <= _NEAR)
 
 
 class Traffic:
@@ -107,11 +64,11 @@ class Traffic:
             if not in_the_way or await self._names_a_free_slot(seat):
                 break
             await changed.wait()
-        seat.admitted = True
+        seat.stage = Stage.IN_A_GAP
 
     async def until_others_have_started(self) -> None:
         """Before a primer, whose gap comes so soon that an earlier request could fall into it."""
-        while any(seat.on_its_way for seat in self.seats):
+        while any(seat.stage is Stage.SENT for seat in self.seats):
             await self._changed.wait()
 
     def _rivals(self, seat: SeatState) -> list[SeatState]:

@@ -25,7 +25,9 @@ from tests.support.scripts import CALL, NOTE, REPLY, endless, long_thought, text
 from tests.support.workloads import system, user
 from thinkcap_backends.engines.llama_server.cells import Cells
 from thinkcap_backends.engines.llama_server.seat import ServerSeat
-from thinkcap_backends.engines.llama_server.traffic import SeatState, Traffic
+from thinkcap_backends.engines.llama_server.state import SeatState, Stage
+from thinkcap_backends.engines.llama_server.traffic import Traffic
+from thinkcap_backends.leg import Leg
 
 RANKS = '[keys.chat]\nkey = "chat-secret"\npriority = "high"\n[keys.low]\nkey = "low-secret"\n'
 
@@ -41,7 +43,7 @@ def test_every_turn_gets_through_whatever_the_order(seed, names_slots, slots):
 
     async def listed():
         await pause()
-        busy = {seat.slot for seat in traffic.seats if seat.running}
+        busy = {seat.slot for seat in traffic.seats if seat.stage is Stage.RUNNING}
         return [{"id": n, "is_processing": n in busy} for n in range(slots)]
 
     async def turn():
@@ -58,14 +60,17 @@ def test_every_turn_gets_through_whatever_the_order(seed, names_slots, slots):
             else:
                 assert all(other.prompt[0] != prompt[0] for other in in_gaps)
             for left in reversed(range(choose.randint(1, 4) if seat.has_gaps else 1)):
-                seat.has_gaps, seat.running, seat.left = left > 0, True, choose.choice([5, 500])
+                length, limit = seat.cells + 1, choose.choice([5, 500])
+                seat.send(Leg([0] * length, limit, final=not left), limit)
+                traffic.note_request(seat)
+                await pause()
+                seat.advance(length, made := choose.randrange(limit))
                 traffic.notify()
                 await pause()
-                seat.cells += choose.randrange(200)
-                cells.relieve()
+                seat.steps_out = cells.crowds_out(seat)
                 assert not all(other.steps_out for other in traffic.seats)
                 free = set(range(slots)) - {other.slot for other in traffic.seats}
-                seat.running, seat.slot = False, min(free) if seat.slot is None else seat.slot
+                seat.end(length, made, min(free) if seat.slot is None else seat.slot)
                 traffic.notify()
                 if seat.steps_out:
                     break
@@ -80,7 +85,7 @@ def test_every_turn_gets_through_whatever_the_order(seed, names_slots, slots):
             if choose.random() < 0.05:
                 choose.choice(turns).cancel()
         assert all(task.done() for task in turns)
-        assert not any(task.exception() for task in turns if not task.cancelled())
+        await asyncio.gather(*(task for task in turns if not task.cancelled()))
         assert not traffic.seats
 
     traffic = Traffic(SimpleNamespace(slots=listed), slots)
@@ -187,6 +192,16 @@ def test_a_greedy_batch_that_is_repeated_with_a_lower_budget(serve_one):
 
 def test_a_server_that_does_not_choose_slots_by_similarity(serve_upstream):
     proxy = serve_upstream(long_thought(), slots=2, server_flags=["-sps", 0, "--cache-ram", 0])
+    for result in at_once(lambda n: proxy.ask(300, messages=[user(n, 500)], **BY_LEGS), range(4)):
+        assert_clean_cut(result, 300)
+
+
+def test_a_server_that_does_not_show_its_slots(serve_upstream):
+    """A live cut hangs up on an attention model, and here nothing shows when the server notices."""
+    script = endless() | {"arch": ATTENTION}
+    proxy = serve_upstream(script, slots=2, context=65_536, server_flags=["--no-slots"])
+    result = proxy.stream(30_000, on_thought=proxy.answer_now, **BY_LEGS)
+    assert (result.answer, result.report["ended_by"]) == (REPLY, "request")
     for result in at_once(lambda n: proxy.ask(300, messages=[user(n, 500)], **BY_LEGS), range(4)):
         assert_clean_cut(result, 300)
 
@@ -317,7 +332,7 @@ def test_at_shutdown_connected_clients_come_before_background_jobs(llama_server)
 
 
 def seats(*lengths, **first):
-    made = [SeatState(array("i", [1] * 10), cells, admitted=True) for cells in lengths]
+    made = [SeatState(array("i", [1] * 10), cells, Stage.RUNNING) for cells in lengths]
     vars(made[0]).update(first)
     return made
 
@@ -328,7 +343,7 @@ def seats(*lengths, **first):
         (seats(500, 400), []),
         (seats(600, 400), [600]),
         (seats(600, 400, should_stay=True), [400]),
-        (seats(300, 900, admitted=False), []),
+        (seats(300, 900, stage=Stage.WAITING), []),
         (seats(600, 600, borrowed=500), []),
         (seats(1000), []),
     ],
@@ -337,6 +352,16 @@ def seats(*lengths, **first):
 def test_who_steps_out_of_a_full_context(present, stepping_out):
     cells = Cells(present)
     cells.size = 1024
-    cells.relieve()
-    cells.relieve()
+    for seat in present * 2:
+        if seat.admitted and not seat.steps_out:
+            seat.steps_out = cells.crowds_out(seat)
     assert [seat.cells for seat in present if seat.steps_out] == stepping_out
+
+
+def test_nobody_steps_out_for_a_turn_that_has_left_meanwhile():
+    longest, other = present = seats(600, 400)
+    cells = Cells(present)
+    cells.size = 1024
+    assert (cells.crowds_out(longest), cells.crowds_out(other)) == (True, False)
+    present.remove(other)
+    assert not cells.crowds_out(longest)
