@@ -130,10 +130,15 @@ def test_the_official_clients_with_a_short_timeout(serve_one, dialect):
             {"messages": QUESTION, "max_tokens": 60_000, "thinking": {"type": "adaptive"}},
         ),
     }[dialect]()
+
+    def cut_a_retry():
+        """One may time out before the cut reaches it, and then the next one is cut."""
+        retries = (run for run in proxy.running if run.inherited.thinking)
+        return [run for run in retries if proxy.answer_now(run.id)["success"]]
+
     with ThreadPoolExecutor() as background:
         reply = background.submit(create, model="any", **fields)
-        [retry] = wait_for(lambda: [run for run in proxy.running if run.inherited.thinking])
-        proxy.answer_now(retry.id)
+        [retry] = wait_for(cut_a_retry)
         whole = reply.result().model_dump_json()
     wait_for(lambda: not proxy.running)
     outcome = proxy.recent[-1].outcome
