@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tests.support.calls import SCHEMA, parsed, read
@@ -103,6 +103,8 @@ def test_optional_members_cannot_repeat_for_ever(judge):
 
 @given(st.sampled_from(list(TEMPLATES)), arguments, st.integers(1, 9))
 def test_any_arguments_survive_any_splitting(write, name, call, size):
+    # Gemma's template writes a string between two of these, and has no way to escape one.
+    assume(name != "gemma4" or '<|"|>' not in str(call))
     text = write(name, call)
     assert parsed(read(name, [text[n : n + size] for n in range(0, len(text), size)])) == [
         ("run", call)

@@ -78,6 +78,19 @@ def test_a_valid_number_passes_the_grammar_and_the_validator(judge, text, below,
     assert (check(json.dumps(schema), text) is None) == valid
 
 
+@pytest.mark.parametrize(
+    ("schema", "text", "valid"),
+    [
+        ({"minimum": 1.0}, "0.99999999999999999999", False),
+        ({"exclusiveMaximum": 1.0}, "0.99999999999999999999", True),
+        ({"maximum": 41911357397010645}, "41911357397010644.1", True),
+        ({"minimum": 1e16}, "9999999999999999.5", False),
+    ],
+)
+def test_a_number_is_not_rounded_to_its_bound(schema, text, valid):
+    assert (check(json.dumps(schema), text) is None) == valid
+
+
 whole = st.integers(-(10**40), 10**40) | st.integers(-1100, 1100)
 integers = whole.map(str) | whole.map("{}.0".format) | whole.map(lambda n: f"{Decimal(n):e}")
 
