@@ -5,7 +5,7 @@ import json
 import re
 from importlib.util import find_spec
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests.support import engines
@@ -87,6 +87,7 @@ values = st.recursive(
     st.sampled_from([chat, completions, responses, messages]),
     st.dictionaries(names, values, max_size=3),
 )
+@example(responses, {"extra_params": {"tool_choice": True, "tools": [None]}})
 def test_any_body_is_read_or_refused_by_name(dialect, fields):
     valid = {"messages": [{"role": "user", "content": "Hi"}], "input": "Hi", "prompt": "Hi"}
     try:

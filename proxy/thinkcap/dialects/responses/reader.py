@@ -77,7 +77,8 @@ def read(raw: Json) -> Order:
     if raw.get("conversation"):
         raise invalid("conversation", "there are none here: use previous_response_id")
     body = validate(_Body, raw)
-    raw = body.extra_params | raw
+    # The body's own fields do nothing inside `extra_params`, so they must not be echoed either.
+    raw = {k: v for k, v in body.extra_params.items() if k not in _Body.model_fields} | raw
     thinking, variables = read_thinking(raw)
     message_list = MessageList("input")
     offer = Tools(body.tools, message_list)
