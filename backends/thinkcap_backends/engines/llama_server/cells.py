@@ -21,24 +21,24 @@ class Cells:
         """None if each slot has a context of its own."""
         self._seats = seats
 
-    def admit(self, tokens: int) -> bool:
+    def has_room_for(self, tokens: int) -> bool:
         return not self._seats or self._free(self._seats) >= tokens + _FOR_A_START
 
     def crowds_out(self, seat: SeatState) -> bool:
         """Whether this is the turn that has to step out now. Each asks for itself, at every token.
 
-        The longest reply frees the most cells. Those that would lose more than time go last.
+        Of the lowest priority, it is the one that has made the most since it was seated, so that
+        turns take it in turns. If all have to stay, they may yet end before the context is full.
         """
-        if self._free(self._seats) >= 0:
+        if seat.must_stay or self._free(self._seats) >= 0:  # Nearly every token ends here.
             return False
         present = [s for s in self._seats if s.stage is not Stage.WAITING and not s.steps_out]
         if len(present) < 2 or self._free(present) >= 0:
             return False
-        able = (other for other in present if other.admitted)
-        return seat is max(able, key=lambda other: (not other.should_stay, other.made))
+        able = (other for other in present if other.admitted and not other.must_stay)
+        return seat is max(able, key=lambda other: (-other.priority, other.made))
 
     def _free(self, seats: Collection[SeatState]) -> float:
         if self.size is None:
             return math.inf
-        used = sum(seat.cells - seat.borrowed for seat in seats if not seat.steps_out)
-        return self.size * (1 - _MARGIN) - used
+        return self.size * (1 - _MARGIN) - sum(seat.claim for seat in seats if not seat.steps_out)

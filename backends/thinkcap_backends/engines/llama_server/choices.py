@@ -20,6 +20,11 @@ class SharedChoice:
     queue: asyncio.Queue[list[Json] | Failure] = field(default_factory=asyncio.Queue)
     task: asyncio.Task[None] | None = None
 
+    @property
+    def borrows(self) -> bool:
+        """Whether an earlier choice is still there, among whose cells the prompt is counted."""
+        return any(choice.listens for choice in self.group[: self.index])
+
     async def events(self, send: Callable[[Json], Events], body: Json) -> Events:
         if self.index == 0:
             self.task = asyncio.create_task(

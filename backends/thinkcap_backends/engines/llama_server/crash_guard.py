@@ -3,7 +3,6 @@
 A primer with another last token prevents that, since it makes the slot go back to a checkpoint.
 """
 
-from collections import deque
 from collections.abc import Sequence
 
 from thinkcap_backends.engines.llama_server.state import SeatState, Stage
@@ -11,19 +10,18 @@ from thinkcap_backends.leg import Leg
 
 
 class CrashGuard:
-    """Says which legs need such a primer."""
+    """Says which legs need such a primer. A needless one costs only a few tokens."""
 
-    def __init__(self, slots: int) -> None:
-        self._bare_prompts: deque[int] = deque(maxlen=4 * slots)
+    def __init__(self) -> None:
+        self._bare_prompts: set[int] = set()
         """The lengths of prompts that a slot was left holding with nothing after them."""
 
     def note_departure(self, seat: SeatState) -> None:
         if seat.limit == 1 or seat.cached == len(seat.prompt):
-            self._bare_prompts.append(seat.cached)
+            self._bare_prompts.add(seat.cached)
 
     def primers(self, seat: SeatState, leg: Leg) -> list[Sequence[int]]:
         length, last = len(leg.ids), leg.ids[-1]
-        if is_bare := not seat.cached and length in self._bare_prompts:
-            self._bare_prompts.remove(length)
-        may_be_held = is_bare or leg.resumes or seat.stage is Stage.HUNG_UP or length == seat.cached
+        is_bare = length == seat.cached if seat.cached else length in self._bare_prompts
+        may_be_held = is_bare or leg.resumes or seat.stage is Stage.HUNG_UP
         return [[*leg.ids[:-1], last - 1 if last else 1]] if may_be_held else []

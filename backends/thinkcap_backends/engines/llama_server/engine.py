@@ -3,7 +3,7 @@
 import asyncio
 from array import array
 from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager, closing
+from contextlib import aclosing, asynccontextmanager
 
 from thinkcap_backends.engines.llama_server.cells import Cells
 from thinkcap_backends.engines.llama_server.checkpoints import Checkpoints
@@ -12,7 +12,7 @@ from thinkcap_backends.engines.llama_server.client import Client, Events
 from thinkcap_backends.engines.llama_server.crash_guard import CrashGuard
 from thinkcap_backends.engines.llama_server.drain import Drain
 from thinkcap_backends.engines.llama_server.ending import has_one_spelling
-from thinkcap_backends.engines.llama_server.habits import Habits, shares_a_context
+from thinkcap_backends.engines.llama_server.habits import Habits, empties_idle_slots
 from thinkcap_backends.engines.llama_server.native import NativeRoute
 from thinkcap_backends.engines.llama_server.primers import Primers
 from thinkcap_backends.engines.llama_server.projector import Projector
@@ -62,7 +62,7 @@ class LlamaServer(Engine):
         self.cells = Cells(self.traffic.seats)
         self.choices = Choices()
         self.seconds_per_token = habits.seconds_per_token
-        self.crash_guard = CrashGuard(slots) if habits.checkpoints and not has_control else None
+        self.crash_guard = CrashGuard() if habits.checkpoints and not has_control else None
         self._knows_its_context = self._has_overflowed = False
         self._learning = asyncio.Lock()
         self._pieces = pieces
@@ -73,12 +73,12 @@ class LlamaServer(Engine):
         if self._knows_its_context or self.traffic.seats or self._learning.locked():
             return
         async with self._learning:
-            shared = self.slots.count > 1 and await shares_a_context(self.client)
-        self._knows_its_context = shared is not None
-        if shared is None:
-            shared = self.slots.count == DEFAULT_SLOTS
-        self.traffic.names_slots = self.slots.count > 1 and not shared and self.habits.shows_slots
-        is_shared = shared or known_to_be_shared or self._has_overflowed
+            empties = self.slots.count > 1 and await empties_idle_slots(self.client)
+        self._knows_its_context = empties is not None
+        if empties is None:
+            empties = self.slots.count == DEFAULT_SLOTS
+        self.traffic.names_slots = self.slots.count > 1 and not empties and self.habits.shows_slots
+        is_shared = empties or known_to_be_shared or self._has_overflowed
         self.cells.size = self.card.context if is_shared else None
 
     @property
@@ -126,19 +126,18 @@ class LlamaServer(Engine):
         return await self.projector.measure(medium) if self.projector else None
 
     def admits(self, tokens: int) -> bool:
-        return self.slots.has_room and self.cells.admit(tokens)
+        return self.slots.has_room and self.cells.has_room_for(tokens)
 
     @asynccontextmanager
     async def seat(self, prompt: Sequence[int]) -> AsyncIterator[Seat]:
         async with self._held_by(state := SeatState(array("i", prompt), len(prompt))):
-            with closing(ServerSeat(self, state, await self.can_control(prompt))) as seat:
-                yield seat
+            yield ServerSeat(self, state, await self.can_control(prompt))
 
     async def can_control(self, ids: Sequence[int]) -> bool:
         """Whether a request that goes on from these ids can be told to end its thinking."""
         if self.projector and self.has_control:
             return min(ids) >= 0 and await self.projector.spells_alike(ids)
-        return self.drain is not None
+        return self.drain is not None  # A drain is found only where such a request takes ids.
 
     def as_sent(self, body: Json, media: Sequence[Placed]) -> Json:
         if self.projector and "reasoning_control" in body:
@@ -166,6 +165,8 @@ class LlamaServer(Engine):
                 raise
             finally:
                 self.traffic.leave(state)
+                if self.crash_guard:
+                    self.crash_guard.note_departure(state)
 
     async def chat(self, body: Json, tokens: int = 0) -> Events:
         """Stream from the server's own chat route. `tokens` is the room to count for it."""

@@ -84,8 +84,8 @@ async def learn_habits(client: Client, vocabulary: Vocabulary, slots: list[Json]
     )
 
 
-async def shares_a_context(client: Client) -> bool | None:
-    """If so, any request empties the idle slots. None if other clients are in the way."""
+async def empties_idle_slots(client: Client) -> bool | None:
+    """Whether any request does so, as in a shared context. None if others are in the way."""
 
     async def is_busy() -> bool:
         return any(slot["is_processing"] for slot in await slots_if_shown(client) or ())

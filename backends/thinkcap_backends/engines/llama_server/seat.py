@@ -58,7 +58,7 @@ class ServerSeat:
     @property
     def _avoids_gaps(self) -> bool:
         """With media, a further request would send the thought as text, and every file again."""
-        return self._has_media or self._engine.traffic.is_crowded(self._state)
+        return self._has_media or self._engine.traffic.has_a_rival(self._state)
 
     def longest_ending(self, sampling: Mapping[str, Any]) -> float:
         """Without the control route, a live cut would have a hybrid model read such a leg again."""
@@ -73,11 +73,8 @@ class ServerSeat:
         if self._stream:
             self._stream.stopping = True
 
-    def close(self) -> None:
-        if guard := self._engine.crash_guard:
-            guard.note_departure(self._state)
-
     async def generate(self, leg: Leg) -> AsyncGenerator[Tokens, None]:
+        # The last stream ended inside a character, so this one may well do so too.
         lost_ids = bool(self.report.loss) and self._state.stage is not Stage.HUNG_UP
         async with self._engine.choices.join(leg) as choice:
             if self._state.stage is Stage.WAITING:
@@ -110,14 +107,13 @@ class ServerSeat:
         if follows:
             state.stage = Stage.IN_A_GAP
         else:
-            await engine.traffic.admit(state)
+            await engine.traffic.admit(state, partial(self._first_primers, leg))
             primers = self._first_primers(leg)
-        if primers and state.slot is None:
-            await engine.traffic.until_others_have_started()
         reports = [await self._read(ids, leg) for ids in primers]
         if engine.habits.checkpoints:
             known = engine.checkpoints.along(leg.ids)
-            state.branch_point = max(set(leg.branch_points[-1:]).intersection(known), default=0)
+            last = max(leg.branch_points, default=0)
+            state.branch_point = last if last in known else 0
             self._pacing = Pacing.within(known, leg)
         return reports
 
@@ -161,7 +157,7 @@ class ServerSeat:
         if self._controlled and not shared and await engine.can_control(body["prompt"]):
             body |= CONTROLLED
         stream = Stream(engine, body, Spotter(ending, len(leg.ids) - len(body["prompt"])))
-        if self._minds_a_hang_up(leg):  # A cut only has to wait for the rest of the thought.
+        if self._minds_a_hang_up(leg):  # The tokens that follow the ending do not delay a cut.
             stream.most_to_wait_for = self._bearable(leg) + limit - ending.after
         return stream
 
@@ -213,7 +209,7 @@ class ServerSeat:
         engine, state, body = self._engine, self._state, stream.body
         self._stream, stream.on_progress = stream, self.on_progress
         self._begin(leg, body, stream.report)
-        state.should_stay |= choice is not None
+        state.must_stay |= choice is not None
         if choice and choice.index:  # Nobody may wait for it to start, since it sends nothing.
             state.stage, state.borrowed = Stage.RUNNING, len(body["prompt"])
         # After this token, the leg's grammar begins to hold its reply.
@@ -226,8 +222,10 @@ class ServerSeat:
                     if state.stage is Stage.SENT:
                         engine.traffic.notify()
                     state.advance(len(body["prompt"]), stream.made)
+                    if choice and not choice.borrows:
+                        state.borrowed = 0
                     for tokens in batches:
-                        state.should_stay |= last_free in tokens.ids
+                        state.must_stay |= last_free in tokens.ids
                         yield tokens
                     if not stream.final and engine.cells.crowds_out(state):
                         state.steps_out = True
@@ -236,6 +234,7 @@ class ServerSeat:
             self._end(leg, body, stream.final)
         if state.steps_out:
             await until_released(engine.client, engine.traffic.seats, state.limit)
+            engine.traffic.note_request(state)
             await engine.client.complete(BLANK)  # Any request moves the idle slots to RAM.
             raise ContextFull("the turns had outgrown the context that they share")
 
@@ -268,7 +267,8 @@ class ServerSeat:
             return
         if report.reused < state.branch_point:  # That checkpoint was gone.
             state.branch_point = 0
-            engine.primers.counts_on_ram = False
+            if body.get("cache_prompt", True):
+                engine.primers.counts_on_ram = False
         if engine.habits.checkpoints and not leg.aside:  # Going back removes those of a probe.
             self._pacing.spend(engine.checkpoints.note(body["prompt"], report.reused))
         if held and engine.cells.size and report.reused < min(held, len(state.prompt)) // 2:

@@ -10,12 +10,12 @@ _NEAR = 32  # A request with so few tokens left may end before another one arriv
 
 
 class Stage(Enum):
-    """WAITING -> IN_A_GAP -> SENT -> RUNNING -> IN_A_GAP or HUNG_UP -> SENT -> ..."""
+    """Once admitted, a turn goes round: a gap, a request that is sent and runs, and its end."""
 
     WAITING = auto()
     """It has yet to be admitted, and holds nothing on the server."""
     IN_A_GAP = auto()
-    """It has no request out, so its slot is idle."""
+    """It has no request out, so its slot, if it has one yet, is idle."""
     SENT = auto()
     """Its request has not been seen to start."""
     RUNNING = auto()
@@ -47,8 +47,9 @@ class SeatState:
     """How many of those tokens are still to come."""
     borrowed: int = 0
     """How many of its cells are another choice's too."""
-    should_stay: bool = False
-    """It cannot well step out, because it is inside a grammar or shares its request."""
+    priority: float = 0
+    must_stay: bool = False
+    """It cannot step out: no grammar can be taken up half way, and a shared request runs on."""
     steps_out: bool = False
     """It is leaving the context to the others for a while, so its cells count as free."""
 
@@ -61,8 +62,14 @@ class SeatState:
         return self.cells - len(self.prompt)
 
     @property
+    def claim(self) -> int:
+        """The cells to count for it. During a primer, the rest of its prompt is still to come."""
+        return max(self.cells, len(self.prompt)) - self.borrowed
+
+    @property
     def exposed(self) -> bool:
         """Whether a request that is sent now may find this turn's slot idle."""
+        # Until its first request has ended, a turn has nothing in a slot that it could lose.
         is_busy = self.stage is Stage.RUNNING or (self.stage is Stage.SENT and not self.cached)
         return not is_busy or (self.has_gaps and self.left <= _NEAR)
 
@@ -70,7 +77,7 @@ class SeatState:
         self.stage, self.cells, self.borrowed = Stage.SENT, len(leg.ids), 0
         self.limit = self.left = n_predict
         self.has_gaps = not leg.final or n_predict < leg.limit
-        self.should_stay = leg.grammar is not None and not leg.ending
+        self.priority, self.must_stay = leg.priority, leg.grammar is not None and not leg.ending
 
     def advance(self, prompt_tokens: int, made: int) -> None:
         self.stage, self.cells, self.left = Stage.RUNNING, prompt_tokens + made, self.limit - made

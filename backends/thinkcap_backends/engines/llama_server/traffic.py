@@ -8,6 +8,7 @@ under way, so the waiting always ends.
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 
 from thinkcap_backends.engines.llama_server.client import Client
@@ -41,7 +42,7 @@ class Traffic:
         self._changed = asyncio.Event()
 
     def note_request(self, seat: SeatState) -> None:
-        self._last_to_send = seat if self.is_crowded(seat) else None
+        self._last_to_send = seat if self.has_a_rival(seat) else None
         self.notify()
 
     def slot_to_name(self, seat: SeatState) -> int | None:
@@ -52,24 +53,22 @@ class Traffic:
         """
         return seat.slot if self.names_slots or self._last_to_send is seat else None
 
-    def is_crowded(self, seat: SeatState) -> bool:
-        """Whether the turn has to do without gaps that are only a gain, such as probes."""
+    def has_a_rival(self, seat: SeatState) -> bool:
+        """If so, the turn has to do without gaps that are only a gain, such as probes."""
         return not self.names_slots and bool(self._rivals(seat))
 
-    async def admit(self, seat: SeatState) -> None:
-        """Wait until a turn's first request can do no harm."""
+    async def admit(self, seat: SeatState, needs_a_primer: Callable[[], object] = bool) -> None:
+        """Wait until a turn's first request can do no harm, and come to none."""
         while True:
             changed = self._changed
             in_the_way = [rival for rival in self._rivals(seat) if self._holds_up(rival, seat)]
             if not in_the_way or await self._names_a_free_slot(seat):
-                break
+                # A primer's gap comes so soon that an earlier request could still fall into it.
+                on_their_way = any(other.stage is Stage.SENT for other in self.seats)
+                if not (on_their_way and seat.slot is None and needs_a_primer()):
+                    break
             await changed.wait()
         seat.stage = Stage.IN_A_GAP
-
-    async def until_others_have_started(self) -> None:
-        """Before a primer, whose gap comes so soon that an earlier request could fall into it."""
-        while any(seat.stage is Stage.SENT for seat in self.seats):
-            await self._changed.wait()
 
     def _rivals(self, seat: SeatState) -> list[SeatState]:
         """A shared context moves an idle turn to RAM, so only a similar one can overwrite it."""

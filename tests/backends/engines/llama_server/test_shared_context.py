@@ -24,6 +24,7 @@ from tests.support.rig import QUESTION, Proxy
 from tests.support.scripts import CALL, NOTE, REPLY, endless, long_thought, text, thinks, words
 from tests.support.workloads import system, user
 from thinkcap_backends.engines.llama_server.cells import Cells
+from thinkcap_backends.engines.llama_server.choices import SharedChoice
 from thinkcap_backends.engines.llama_server.seat import ServerSeat
 from thinkcap_backends.engines.llama_server.state import SeatState, Stage
 from thinkcap_backends.engines.llama_server.traffic import Traffic
@@ -49,11 +50,11 @@ def test_every_turn_gets_through_whatever_the_order(seed, names_slots, slots):
     async def turn():
         await pause()
         prompt = array("i", [choose.randrange(2)] * 100 + [choose.randrange(3)])
-        while not (len(traffic.seats) < slots and cells.admit(len(prompt))):
+        while not (len(traffic.seats) < slots and cells.has_room_for(len(prompt))):
             await asyncio.sleep(0)
         traffic.seats.append(seat := SeatState(prompt, len(prompt), has_gaps=choose.random() < 0.6))
         try:
-            await traffic.admit(seat)
+            await traffic.admit(seat, lambda: seat.has_gaps)
             in_gaps = [s for s in traffic.seats if s.admitted and s.exposed and s is not seat]
             if names_slots:
                 assert all(seat.slot not in (None, other.slot) for other in in_gaps)
@@ -154,6 +155,25 @@ def test_answers_that_outgrow_the_context_together_go_on_one_at_a_time(serve_one
             {"note": text(words(2000, "c"))},
             "stop",
         )
+
+
+def test_answers_under_a_clients_grammar_may_use_the_very_last_cells(serve_one):
+    """They cannot go on after stepping out, and the server alone would finish both."""
+    script = thinks(words(3), then=[*words(1850, "c"), EOS])
+    proxy = serve_one(script | {"ballast": 2000}, slots=None, context=4096)
+    for result in at_once(
+        lambda n: proxy.ask(messages=[user(n, 150)], grammar="root ::= [^!]*"), range(2)
+    ):
+        assert (result.answer.strip(), result.finish) == (text(words(1850, "c")).strip(), "stop")
+
+
+def test_a_prompt_that_an_old_server_holds_bare_does_not_crash_it(serve_on):
+    """Another prompt of the same length comes in between, and goes to another slot."""
+    proxy = serve_on("b9222", long_thought(), slots=2)
+    process, body = proxy.upstream.process, {"prompt": "a" * 50, "temperature": 0}
+    for fields in ({"max_tokens": 1}, {"prompt": "b" * 50, "max_tokens": 9}, {"max_tokens": 9}):
+        assert proxy.post("/v1/completions", body | fields).status == 200
+    assert process.poll() is None
 
 
 @pytest.mark.parametrize("fields", [{}, BY_LEGS], ids=["one request", "several"])
@@ -342,12 +362,13 @@ def seats(*lengths, **first):
     [
         (seats(500, 400), []),
         (seats(600, 400), [600]),
-        (seats(600, 400, should_stay=True), [400]),
+        (seats(600, 400, must_stay=True), [400]),
+        (seats(600, 400, priority=1), [400]),
         (seats(300, 900, stage=Stage.WAITING), []),
         (seats(600, 600, borrowed=500), []),
         (seats(1000), []),
     ],
-    ids=["room", "the longest", "a grammar", "a waiter", "choices", "alone"],
+    ids=["room", "the longest", "a grammar", "a priority", "a waiter", "choices", "alone"],
 )
 def test_who_steps_out_of_a_full_context(present, stepping_out):
     cells = Cells(present)
@@ -356,6 +377,37 @@ def test_who_steps_out_of_a_full_context(present, stepping_out):
         if seat.admitted and not seat.steps_out:
             seat.steps_out = cells.crowds_out(seat)
     assert [seat.cells for seat in present if seat.steps_out] == stepping_out
+
+
+def test_a_primer_keeps_the_room_for_the_rest_of_its_prompt():
+    seat = SeatState(array("i", [1] * 600), 600, Stage.IN_A_GAP)
+    seat.send(Leg(seat.prompt[:50], 1), 1)
+    cells = Cells([seat])
+    cells.size = 1024
+    assert (cells.has_room_for(600), cells.has_room_for(200)) == (False, True)
+
+
+def test_a_shared_prompt_is_counted_for_the_first_choice_that_is_left():
+    group = []
+    group += [SharedChoice(index, group) for index in range(3)]
+    assert [choice.borrows for choice in group] == [False, True, True]
+    group[0].leave()
+    assert [choice.borrows for choice in group[1:]] == [False, True]
+
+
+async def test_a_newcomer_that_has_waited_to_send_a_primer_looks_at_its_rival_again():
+    traffic, leg = Traffic(None, 4), Leg([1] * 100, 500)
+    rival, newcomer = (SeatState(array("i", leg.ids)) for _ in range(2))
+    traffic.seats += [rival, newcomer]
+    rival.send(leg, 500)
+    admission = asyncio.create_task(traffic.admit(newcomer, lambda: True))
+    await asyncio.sleep(0)
+    rival.end(100, 500, slot=0)
+    traffic.notify()
+    await asyncio.sleep(0)
+    assert not admission.done()
+    traffic.leave(rival)
+    await admission
 
 
 def test_nobody_steps_out_for_a_turn_that_has_left_meanwhile():
