@@ -107,8 +107,7 @@ class ServerSeat:
         if follows:
             state.stage = Stage.IN_A_GAP
         else:
-            await engine.traffic.admit(state, partial(self._first_primers, leg))
-            primers = self._first_primers(leg)
+            primers = await engine.traffic.admit(state, partial(self._first_primers, leg))
         reports = [await self._read(ids, leg) for ids in primers]
         if engine.habits.checkpoints:
             known = engine.checkpoints.along(leg.ids)

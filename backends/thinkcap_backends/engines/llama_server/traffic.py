@@ -8,7 +8,7 @@ under way, so the waiting always ends.
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from thinkcap_backends.engines.llama_server.client import Client
@@ -57,18 +57,24 @@ class Traffic:
         """If so, the turn has to do without gaps that are only a gain, such as probes."""
         return not self.names_slots and bool(self._rivals(seat))
 
-    async def admit(self, seat: SeatState, needs_a_primer: Callable[[], object] = bool) -> None:
-        """Wait until a turn's first request can do no harm, and come to none."""
+    async def admit(
+        self, seat: SeatState, plan_primers: Callable[[], list[Sequence[int]]]
+    ) -> list[Sequence[int]]:
+        """Wait until a turn's first request can do no harm, and come to none.
+
+        The primers that it needs may change meanwhile, so this returns those that it needs then.
+        """
         while True:
             changed = self._changed
             in_the_way = [rival for rival in self._rivals(seat) if self._holds_up(rival, seat)]
             if not in_the_way or await self._names_a_free_slot(seat):
+                primers = plan_primers()
                 # A primer's gap comes so soon that an earlier request could still fall into it.
                 on_their_way = any(other.stage is Stage.SENT for other in self.seats)
-                if not (on_their_way and seat.slot is None and needs_a_primer()):
-                    break
+                if not (primers and on_their_way and seat.slot is None):
+                    seat.stage = Stage.IN_A_GAP
+                    return primers
             await changed.wait()
-        seat.stage = Stage.IN_A_GAP
 
     def _rivals(self, seat: SeatState) -> list[SeatState]:
         """A shared context moves an idle turn to RAM, so only a similar one can overwrite it."""

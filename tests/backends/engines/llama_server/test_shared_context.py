@@ -54,7 +54,7 @@ def test_every_turn_gets_through_whatever_the_order(seed, names_slots, slots):
             await asyncio.sleep(0)
         traffic.seats.append(seat := SeatState(prompt, len(prompt), has_gaps=choose.random() < 0.6))
         try:
-            await traffic.admit(seat, lambda: seat.has_gaps)
+            await traffic.admit(seat, lambda: [prompt[:50]] if seat.has_gaps else [])
             in_gaps = [s for s in traffic.seats if s.admitted and s.exposed and s is not seat]
             if names_slots:
                 assert all(seat.slot not in (None, other.slot) for other in in_gaps)
@@ -400,7 +400,7 @@ async def test_a_newcomer_that_has_waited_to_send_a_primer_looks_at_its_rival_ag
     rival, newcomer = (SeatState(array("i", leg.ids)) for _ in range(2))
     traffic.seats += [rival, newcomer]
     rival.send(leg, 500)
-    admission = asyncio.create_task(traffic.admit(newcomer, lambda: True))
+    admission = asyncio.create_task(traffic.admit(newcomer, lambda: [leg.ids[:50]]))
     await asyncio.sleep(0)
     rival.end(100, 500, slot=0)
     traffic.notify()
